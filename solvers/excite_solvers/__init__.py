@@ -1,0 +1,1 @@
+"""The mathematics of Excite. It knows nothing of HTTP, storage or files."""

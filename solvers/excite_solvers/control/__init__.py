@@ -1,0 +1,1 @@
+"""Controllers computed from data."""

@@ -1,0 +1,1 @@
+"""Nonlinear models and controllers."""

@@ -1,0 +1,1 @@
+"""The experiment that runs beside a rig: recursive estimator, planner and guards."""

@@ -1,0 +1,1 @@
+"""Switched ARX models."""
