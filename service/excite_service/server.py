@@ -1,0 +1,63 @@
+"""Running the application under uvicorn."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import sys
+
+import uvicorn
+
+from excite.errors import InUseError
+from excite_service.app import create_app
+from excite_service.guard import check_exposure
+from excite_service.settings import MAX_MESSAGE_BYTES, Settings
+from excite_service.store import open_store
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self.started and sockets:
+            host, port = sockets[0].getsockname()[:2]
+            print(f"Excite is ready at http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+
+
+def run_server(settings: Settings) -> None:
+    """Serve until interrupted. Connections are accepted only once a step can be answered."""
+    check_exposure(settings)
+    # Each time the event loop lets go of the interpreter, a busy thread may keep it this long.
+    sys.setswitchinterval(1e-4)
+    with contextlib.closing(open_store(settings, serving=True)) as store, _bind(settings) as listener:
+        config = uvicorn.Config(
+            create_app(settings, store),
+            lifespan="on",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws_max_size=MAX_MESSAGE_BYTES,
+            ws_per_message_deflate=False,
+            # Pings would drop a slow rig, which reads only after it has sent. TCP keep-alive finds dead ones.
+            ws_ping_interval=None,
+            timeout_keep_alive=120,
+            timeout_graceful_shutdown=3,
+        )
+        with contextlib.suppress(KeyboardInterrupt):
+            _Server(config).run([listener])
+
+
+def _bind(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    if sys.platform != "win32":  # There it would let two servers share a port.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise InUseError(
+            f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check --host and --port."
+        ) from None
+    return listener

@@ -1,0 +1,1 @@
+"""Live sessions: their state in memory, their recovery, and their routes."""
