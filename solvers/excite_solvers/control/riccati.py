@@ -1,0 +1,23 @@
+"""The LQR gain of a known plant."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import solve_discrete_are
+
+from excite_solvers.control.transitions import Transitions, spectral_radius
+from excite_solvers.schema import Floats
+
+
+def estimate_lqr(data: Transitions, Q: Floats, R: Floats) -> Floats | None:
+    """The optimal gain for the least-squares estimate, or None if no gain stabilises it."""
+    states, inputs = np.sqrt(np.diag(data.reach)), data.spread[data.n :]
+    A, B = data.A * states / states[:, None], data.B * inputs / states[:, None]
+    Q, R = Q * np.outer(states, states), R * np.outer(inputs, inputs)
+    Q, R = Q / np.trace(R), R / np.trace(R)
+    try:
+        P = solve_discrete_are(A, B, Q, R)
+        K = -np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+        return K * inputs[:, None] / states if spectral_radius(A + B @ K) < 1 else None
+    except (np.linalg.LinAlgError, ValueError):
+        return None
