@@ -1,0 +1,1 @@
+"""What runs at every tick, compiled by Numba. ``ticks`` holds the entry points."""
