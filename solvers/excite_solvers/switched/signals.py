@@ -1,0 +1,95 @@
+"""A record's runs end to end, without their gross spikes, and the scale of each channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from excite_solvers.errors import NotIdentifiableError
+from excite_solvers.record import Record
+from excite_solvers.results import Finding
+from excite_solvers.schema import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Signals:
+    values: Floats  # (samples, outputs + inputs), in the user's units
+    age: Ints  # Samples since the start of the run.
+    names: tuple[str, ...]
+    outputs: int
+    center: Floats
+    scale: Floats  # 1 for a constant channel
+    varies: Bools
+    findings: tuple[Finding, ...]
+
+    @classmethod
+    def of(cls, record: Record) -> Signals:
+        """Raises ``NotIdentifiableError`` for an empty channel or a constant output."""
+        values = np.vstack([np.hstack([run.y, run.u]) for run in record.runs])
+        age = np.concatenate([np.arange(len(run.y)) for run in record.runs])
+        names, outputs = record.outputs + record.inputs, len(record.outputs)
+        findings = []
+        for channel, (name, column) in enumerate(zip(names, values.T, strict=True)):
+            missing = int(np.isnan(column).sum())
+            if missing == len(column):
+                raise NotIdentifiableError(f"{name} holds no value. Leave it out, or record it again.")
+            if missing:
+                message = f"{missing} values of {name} are missing; no equation that needs one was used."
+                findings.append(Finding(code="gaps", channel=name, message=message))
+            if channel < outputs and len(spikes := _spikes(column)):
+                column[spikes] = np.nan
+                message = f"{len(spikes)} spikes in {name} were treated as missing values."
+                findings.append(Finding(code="spikes", channel=name, message=message))
+        center, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        varies = scale > 1e-12 * np.abs(center)
+        if not varies[:outputs].all():
+            raise NotIdentifiableError(f"{names[np.argmin(varies)]} never changes. Check its sensor.")
+        return cls(values, age, names, outputs, center, np.where(varies, scale, 1.0), varies, tuple(findings))
+
+    def standard(self) -> Floats:
+        """The values with zero mean and unit variance."""
+        return (self.values - self.center) / self.scale
+
+    def require_excitation(self) -> None:
+        """Refuse an input that is one sine or a ramp, or that follows from the other channels."""
+        standard = self.standard()
+        rows = np.flatnonzero(self.age >= 2)
+        for channel in np.flatnonzero(self.varies[self.outputs :]) + self.outputs:
+            name, column = self.names[channel], standard[:, channel]
+            if _follows(column[rows], np.column_stack([column[rows - 1], column[rows - 2]])):
+                raise NotIdentifiableError(
+                    f"{name} is a single sine, ramp or decay, which many models explain equally well. "
+                    "Record again with a richer input."
+                )
+            if _follows(column, standard[:, :channel]):
+                raise NotIdentifiableError(
+                    f"{name} follows from the other channels, as under feedback with nothing added. "
+                    "Add an independent signal to it and record again."
+                )
+
+
+def _follows(target: Floats, sources: Floats) -> bool:
+    table = np.column_stack([sources, target])
+    table = table[np.isfinite(table).all(axis=1)]
+    if len(table) < 2 * table.shape[1]:
+        return False
+    table -= table.mean(axis=0)
+    rest = table[:, -1] - table[:, :-1] @ np.linalg.lstsq(table[:, :-1], table[:, -1])[0]
+    return bool(rest.std() < 1e-7 * table[:, -1].std())
+
+
+def _spikes(column: Floats) -> Ints:
+    """Lone values that are much further from their neighbours than the rest of the signal spreads."""
+    present = np.flatnonzero(np.isfinite(column))
+    if len(present) < 20:
+        return present[:0]
+    values = column[present]
+    spread = np.ptp(np.quantile(values, [0.02, 0.98], method="nearest"))
+    suspects = np.flatnonzero(np.abs(values - np.median(values)) > 4 * spread)
+    around = sliding_window_view(np.pad(values, 3, mode="reflect"), 7)[suspects]
+    # A true transient, however large, takes a neighbour along.
+    departure = np.abs(around - np.median(around, axis=1, keepdims=True))
+    lone = departure[:, 3] > 4 * spread + 10 * np.maximum(departure[:, 2], departure[:, 4])
+    return present[suspects[lone]] if spread > 0 else present[:0]
