@@ -48,7 +48,7 @@ class Guard:
             headers = dict(scope["headers"])
             try:
                 self._check_site(headers)
-                self._check_token(scope, headers)
+                scope.setdefault("state", {})["may_write"] = self._check_token(scope, headers)
                 receive = _limit_body(scope, headers, receive)
             except Error as error:
                 return await problem_response(error)(scope, receive, send)
@@ -79,14 +79,15 @@ class Guard:
             return False
         return self._exposed
 
-    def _check_token(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+    def _check_token(self, scope: Scope, headers: dict[bytes, bytes]) -> bool:
+        """Whether the caller may write."""
         reads = scope.get("method") in ("GET", "HEAD")
         if not self._token or (reads and _PUBLIC.fullmatch(scope["path"])):
-            return
+            return not self._token
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         given = given.strip() if scheme.lower() == b"bearer" else b""
         if hmac.compare_digest(given, self._token):
-            return
+            return True
         if not self._read_token or not hmac.compare_digest(given, self._read_token):
             raise UnauthorizedError(
                 "Send this server's token as 'Authorization: Bearer TOKEN'. The SDK and the command line "
@@ -94,6 +95,7 @@ class Guard:
             )
         if not reads:
             raise ForbiddenError("This token is read-only. Use the server's full token to change anything.")
+        return False
 
 
 def _limit_body(scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> Receive:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from excite_service import metrics
 from excite_solvers.errors import Error, InvalidInputError, TooLargeError
 
 PROBLEM_TYPE = "application/problem+json"
@@ -38,14 +39,18 @@ def json_response(document: Any, status: int = 200) -> Response:
     return Response(body, status, media_type="application/json")
 
 
+def problem_of(error: Error) -> dict[str, Any]:
+    metrics.REFUSALS.labels(error.code).inc()
+    # A detail may quote what was sent, and that need be neither short nor valid Unicode.
+    return error.problem() | {"detail": error.detail[:2000].encode(errors="replace").decode()}
+
+
 def problem_response(error: Error) -> Response:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(error.status)
-    # A detail may quote what was sent, and that need not be valid Unicode.
-    problem = error.problem() | {"detail": error.detail.encode(errors="replace").decode()}
-    return Response(orjson.dumps(problem), error.status, headers, PROBLEM_TYPE)
+    return Response(orjson.dumps(problem_of(error)), error.status, headers, PROBLEM_TYPE)
 
 
-def _as_error(request: Request, error: Exception) -> Error:
+def as_error(error: Exception) -> Error:
     match error:
         case Error():
             return error
@@ -56,14 +61,16 @@ def _as_error(request: Request, error: Exception) -> Error:
         case HTTPException(status_code=413):
             return TooLargeError(error.detail)
         case HTTPException():
-            code = HTTPStatus(error.status_code).name.lower()
-            detail = f"{request.method} {request.url.path[:200]}: {error.detail}. /docs describes every call."
+            code, detail = (
+                HTTPStatus(error.status_code).name.lower(),
+                f"{error.detail}. /docs lists every call.",
+            )
             return Error.from_problem({"code": code, "status": error.status_code, "detail": detail})
     return Error("The server failed on this request. Its log has the cause.")
 
 
 async def _answer(request: Request, error: Exception) -> Response:
-    response = problem_response(_as_error(request, error))
+    response = problem_response(as_error(error))
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response

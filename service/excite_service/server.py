@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 import socket
 import sys
+from collections.abc import Callable
 
 import uvicorn
 
 from excite.errors import InUseError
-from excite_service.app import create_app
 from excite_service.guard import check_exposure
+from excite_service.pool import prepare_children
 from excite_service.settings import MAX_MESSAGE_BYTES, Settings
 from excite_service.store import open_store
 
 
 class _Server(uvicorn.Server):
+    on_ready: Callable[[str], object]
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         if self.started and sockets:
             host, port = sockets[0].getsockname()[:2]
-            print(f"Excite is ready at http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+            self.on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}")
 
 
-def run_server(settings: Settings) -> None:
+def run_server(settings: Settings, on_ready: Callable[[str], object]) -> None:
     """Serve until interrupted. Connections are accepted only once a step can be answered."""
     check_exposure(settings)
+    # uvicorn raises the signal again once it has stopped, and the store must still be closed after that.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Each time the event loop lets go of the interpreter, a busy thread may keep it this long.
     sys.setswitchinterval(1e-4)
     with contextlib.closing(open_store(settings, serving=True)) as store, _bind(settings) as listener:
+        prepare_children()
+        from excite_service.app import create_app  # Slow, so it overlaps the children's imports.
+
         config = uvicorn.Config(
             create_app(settings, store),
             lifespan="on",
@@ -43,8 +52,10 @@ def run_server(settings: Settings) -> None:
             timeout_keep_alive=120,
             timeout_graceful_shutdown=3,
         )
+        server = _Server(config)
+        server.on_ready = on_ready
         with contextlib.suppress(KeyboardInterrupt):
-            _Server(config).run([listener])
+            server.run([listener])
 
 
 def _bind(settings: Settings) -> socket.socket:

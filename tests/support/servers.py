@@ -118,6 +118,18 @@ class Server(_Process):
         return excite.Client(self.url, **{"token": self.options.get("token", ""), "timeout": 240} | options)
 
 
+class Worker(_Process):
+    """``excite worker``."""
+
+    def __init__(self, folder, redis_url):
+        super().__init__(folder)
+        self.redis_url = redis_url
+
+    def start(self):
+        self._launch([*EXCITE, "worker", "--redis", self.redis_url], environment(), lambda: True)
+        return self
+
+
 class RedisServer(_Process):
     """``redis-server``, set up as Excite requires unless keywords say otherwise."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import click
@@ -25,10 +24,7 @@ from excite_service.cli import job_seconds_option, option, storage_option, token
 @job_seconds_option
 def serve(**options: Any) -> None:
     """Run the server: sessions, jobs and the dashboard."""
-    # Steps work on small matrices, where BLAS threads only add jitter. This must precede NumPy's import.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
-        os.environ.setdefault(variable, "1")
     from excite_service.server import run_server
     from excite_service.settings import Settings
 
-    run_server(Settings.parse(options))
+    run_server(Settings.parse(options), lambda url: click.echo(f"Excite is ready at {url}"))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
 from excite_service.settings import Settings
 from excite_service.store.base import Document, Kind, Page, StaleError, Store
 
-__all__ = ["Document", "Kind", "Page", "StaleError", "Store", "open_store"]
+__all__ = ["Document", "Kind", "Page", "StaleError", "Store", "open_store", "process_store"]
 
 
 def open_store(settings: Settings, *, serving: bool = False) -> Store:
@@ -18,3 +20,9 @@ def open_store(settings: Settings, *, serving: bool = False) -> Store:
     from excite_service.store.sqlite import SqliteStore
 
     return SqliteStore(settings.data, budget, serving=serving, sync_every_step=settings.sync_every_step)
+
+
+@functools.cache
+def process_store(settings: Settings) -> Store:
+    """The store of a child process, opened once."""
+    return open_store(settings)

@@ -59,7 +59,7 @@ class RedisStore(Store):
         with _translating():
             self._check_settings()
             self._redis.set("excite:format", STORE_FORMAT, nx=True)
-            check_format(int(self._redis.get("excite:format")), "This Redis")
+            check_format(int(self._redis.get("excite:format") or 0), "This Redis")
 
     def _check_settings(self) -> None:
         for name, wanted in REQUIRED_SETTINGS.items():

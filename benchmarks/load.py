@@ -1,0 +1,132 @@
+"""Many rigs at once, and one long session. --full makes the long session of single steps, not of blocks."""
+
+import contextlib
+import selectors
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import orjson
+import psutil
+
+from benchmarks.paced import FastBlockRig
+from benchmarks.report import table, timed
+from excite.stream import _Connection
+from excite.transport import to_json
+from excite_solvers.plants import SimulatedRig, published_plants
+from tests.support.servers import RedisServer, Server
+
+PLANT = published_plants()["l1011_aircraft"]
+CONFIG = PLANT.config(model={"kind": "state"}, stop={})
+# A review follows each doubling of a run, so all rigs are timed at the same age.
+AGE = 4200
+
+
+def advance(session, rig, ticks):
+    """Run on in blocks, with no inputs left queued."""
+    while ticks:
+        size = min(ticks, 2000)
+        rig.apply(u := session.block([], [], next=size), session.start)
+        session.block(rig.measure(size), u, next=0)
+        ticks -= size
+
+
+def flat_out(server, count, seconds=4):
+    """The steps that each of ``count`` rigs gets in a second, when each sends as soon as it is answered."""
+    selector, steps = selectors.DefaultSelector(), [0] * count
+    with server.client() as client:
+        for number in range(count):
+            session, blocks, rig = (
+                client.create_session(CONFIG),
+                FastBlockRig(PLANT, AGE),
+                SimulatedRig(PLANT),
+            )
+            advance(session, blocks, AGE)
+            link, rig.x = _Connection(server.http, f"/v1/sessions/{session.id}/stream"), blocks.x
+            selector.register(link.socket, selectors.EVENT_READ, (number, link, rig, session._writer))
+    time.sleep(3)  # Let the snapshots of all that be written.
+
+    def send(number, link, rig, writer):
+        link.send(to_json({"seq": AGE + steps[number], "y": rig.measure(), "writer": writer}))
+
+    for key in selector.get_map().values():
+        send(*key.data)
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        for key, _ in selector.select(1):
+            number, link, rig, _ = key.data
+            for reply in link.receive(0):
+                rig.apply(orjson.loads(reply)["u"])
+                steps[number] += 1
+                send(*key.data)
+    for key in selector.get_map().values():
+        key.data[1].close()
+    return np.array(steps) / seconds
+
+
+def many_rigs(name, server):
+    one, many = flat_out(server, 1), flat_out(server, 100)
+    return [name, one.sum(), many.sum(), many.sum() / one.sum(), many.min() / many.mean()]
+
+
+def long_session(name, server):
+    client = server.client()
+    session, blocks, rig = client.create_session(CONFIG), FastBlockRig(PLANT, 10**6), SimulatedRig(PLANT)
+
+    def step():
+        y = rig.measure()
+        seconds, u = timed(lambda: session.step(y), 1)
+        rig.apply(u)
+        return seconds
+
+    def resume():
+        for _ in range(1000):
+            step()
+        server.kill()
+        server.start()
+        session.close()
+        return step()
+
+    for size in (10**4, 10**6):
+        if "--full" not in sys.argv:
+            blocks.x, blocks.tick = rig.x, session.next_seq
+            advance(session, blocks, size - 2000 - session.next_seq)
+            rig.x = blocks.x
+        stepping = np.median([step() for _ in range(size - session.next_seq)][-2000:])
+        polling = timed(lambda: session.status(fresh=False), 20)[0]
+        judging = min(step() and timed(session.status, 1)[0] for _ in range(3))
+        memory = psutil.Process(server.pid).memory_info().rss / 1e6
+        export = timed(lambda: sum(map(len, session.csv())), 1)[0]
+        resuming = np.median([resume() for _ in range(3)])
+        yield [
+            name,
+            f"{size:,}",
+            1e6 * stepping,
+            1e3 * polling,
+            1e3 * judging,
+            memory,
+            1e3 * resuming,
+            export,
+        ]
+
+
+def main():
+    crowd, long = [], []
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stores = {"SQLite": {"workers": 0}}
+        if RedisServer.installed:
+            stores["Redis"] = {"redis": stack.enter_context(RedisServer(folder / "redis")).url}
+        for name, options in stores.items():
+            with Server(folder / name, **options) as server:
+                long += long_session(name, server)
+                crowd.append(many_rigs(name, server))
+    table("Steps a second", ["Store", "1 rig", "100 rigs", "Ratio", "Slowest rig / mean"], crowd)
+    columns = ["Step, us", "Polled status, ms", "Fresh status, ms", "Server, MB", "Resume, ms", "CSV, s"]
+    table("One long session", ["Store", "Samples", *columns], long)
+
+
+if __name__ == "__main__":
+    main()
