@@ -1,0 +1,51 @@
+"""What the exact likelihood charges for an unknown initial state.
+
+Fitting that state by least squares rewards a predictor for remembering it, and so for being barely stable.
+The exact likelihood takes the reward back through the log determinant of the state's information. A second,
+undamped copy of that term is the barrier that keeps the predictor stable during the descent.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from excite_solvers.estimation.data import Data
+from excite_solvers.estimation.system import System
+from excite_solvers.schema import Complexes, Floats
+
+
+def memory_of(poles: Complexes, discount: float = 1.0) -> float:
+    """The log determinant of the observability Gramian in observer form."""
+    return float(-np.log(np.abs(1 - discount * np.outer(poles, poles))).sum())
+
+
+def start_price(system: System, data: Data) -> float:
+    """For each segment, how much longer the predictor remembers than the plant does."""
+    discount = _discount(data)
+    if not system.K.any() or discount * system.radius**2 >= 1:
+        return 0.0
+    longer = memory_of(system.predictor_poles, discount) - memory_of(system.poles, discount)
+    return len(data.segments) * max(longer, 0.0)
+
+
+def slopes(system: System, data: Data) -> tuple[Floats, Floats]:
+    """The gradients by theta of the barrier and of the price."""
+    barrier = _through_predictor(system, _slope(system.F, system.predictor_poles, 1.0))
+    if start_price(system, data) == 0:
+        return barrier, np.zeros_like(barrier)
+    price = _through_predictor(system, _slope(system.F, system.predictor_poles, _discount(data)))
+    price[: system.order, : system.order] -= _slope(system.A, system.poles, _discount(data))
+    return barrier, len(data.segments) * price
+
+
+def _discount(data: Data) -> float:
+    return float(np.exp(-max(len(data.segments), 1) / data.rows))
+
+
+def _slope(matrix: Floats, poles: Complexes, discount: float) -> Floats:
+    damped = discount * poles[:, None, None]
+    return np.asarray(2 * (damped * np.linalg.inv(np.eye(len(matrix)) - damped * matrix.T)).sum(axis=0).real)
+
+
+def _through_predictor(system: System, by_F: Floats) -> Floats:
+    return System.of(by_F, 0 * system.B, -system.K.T @ by_F, K=-by_F @ system.C.T).theta

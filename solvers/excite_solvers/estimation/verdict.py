@@ -1,0 +1,154 @@
+"""The verdict on an estimate, and the findings behind it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from excite_solvers.estimation.accuracy import Accuracy, measure
+from excite_solvers.estimation.diagnostics import LEVEL, change_point, p_value
+from excite_solvers.estimation.estimate import Estimate
+from excite_solvers.estimation.search import Candidate
+from excite_solvers.estimation.spikes import straying
+from excite_solvers.estimation.starts import Growth
+from excite_solvers.results import Finding, Verdict
+from excite_solvers.results.linear import ResidualTest
+
+LOOSEST_TRUSTED = 0.25  # Beyond this error, the response is no longer linear in the parameters' errors.
+INSUFFICIENT = 0.6
+FEWEST_TRUSTED = 48  # Samples. With fewer, the residual tests have no power.
+LINGERING_LEVEL = 1e-9  # For the best of some ten thousand lags and resonances.
+
+
+@dataclass(frozen=True)
+class Assessment:
+    verdict: Verdict
+    accuracy: Accuracy
+    findings: list[Finding]
+    tests: list[ResidualTest]
+    changed_at: int | None  # A row of the estimate's data.
+
+    @property
+    def worst(self) -> float:
+        return float(self.accuracy.stated.max())
+
+    @property
+    def adequate(self) -> bool:
+        """Whether the errors look like those of the right model."""
+        return self.changed_at is None and all(test.passed for test in self.tests)
+
+
+def assess(
+    estimate: Estimate,
+    band_hz: tuple[float, float] | None = None,
+    rows: float | None = None,
+    subject: Candidate | None = None,
+) -> Assessment:
+    """Judge the estimate, or a ``subject`` by it. ``rows`` is the length of the run, if more than its data."""
+    fit, data = estimate.fit, estimate.fit.data
+    rows = rows or float(min(np.diff(data.starts, append=data.rows).max(), 2 * data.weight.sum()))
+    accuracy = measure(estimate, band_hz, rows, subject)
+    tests = _tests(estimate)
+    changed_at = data.rows - 1 if straying(fit) else change_point(fit)
+    subject = subject or Candidate(fit.system, data.delay, fit.noise)
+    doubts = _residual_doubts(estimate, tests) + _instability(subject, estimate, accuracy, rows)
+    worst, seen = accuracy.stated.max(), data.counts.min()
+    enough = seen >= max(FEWEST_TRUSTED, 2.5 * estimate.chart.size / len(data.outputs))
+    verdict: Verdict = "trusted"
+    if doubts or changed_at is not None or worst > LOOSEST_TRUSTED:
+        verdict = "doubtful"
+    if not enough or (worst > INSUFFICIENT and not doubts and changed_at is None):
+        verdict = "insufficient"
+    notes = _model_notes(subject, estimate, accuracy) + _data_notes(estimate, accuracy, enough)
+    return Assessment(verdict, accuracy, doubts + notes, tests, changed_at)
+
+
+def change_finding(tick: int, blended: bool) -> Finding:
+    then = (
+        "The model blends the two: fit each part alone, or set forgetting."
+        if blended
+        else "The model rests on the samples after it."
+    )
+    message = f"The plant behaves differently from about sample {tick:,}: it changed, or is nonlinear. {then}"
+    return Finding(code="plant_changed", message=message)
+
+
+def _tests(estimate: Estimate) -> list[ResidualTest]:
+    errors, system = estimate.errors, estimate.fit.system
+    values = [("whiteness", errors.whiteness, LEVEL), ("independence", errors.independence, LEVEL)]
+    if not estimate.measures_state:
+        lingering = p_value(Growth(estimate.fit).strongest, system.inputs * system.outputs)
+        values.append(("resonance", min(1.0, lingering * LEVEL / LINGERING_LEVEL), LEVEL))
+    return [ResidualTest(name=name, p_value=value, passed=value >= level) for name, value, level in values]
+
+
+def _residual_doubts(estimate: Estimate, tests: list[ResidualTest]) -> list[Finding]:
+    failed, doubts = {test.name for test in tests if not test.passed}, []
+    cause = "the outputs are not the whole state" if estimate.measures_state else "a mode is missing"
+    if failed - {"whiteness"}:
+        message = f"Past inputs still predict the model's errors: {cause}, or the plant is nonlinear."
+        doubts.append(Finding(code="unmodelled_dynamics", message=message))
+    # Slight colour, as from a coarse sensor, only widens the error bars.
+    if "whiteness" in failed and estimate.errors.explained_share > (0 if estimate.plain else 0.1):
+        message = "The model's errors are not white, so its error bars are rough."
+        doubts.append(Finding(code="coloured_residuals", message=message))
+    return doubts
+
+
+def _instability(subject: Candidate, estimate: Estimate, accuracy: Accuracy, rows: float) -> list[Finding]:
+    """A pole outside the circle is a doubt unless the data insist on it."""
+    if subject.system.radius <= 1:
+        return []
+    growing = np.abs(estimate.fit.system.poles[~accuracy.unresolved]).max(initial=0) > 1
+    marginal = accuracy.unresolved.any() and (subject.system.radius - 1) * rows < 3
+    if (growing or marginal) and accuracy.stated.max() <= LOOSEST_TRUSTED:
+        return []
+    message = (
+        f"The model has a pole of size {subject.system.radius:.5g}, outside the unit circle, but the data do "
+        "not show that the plant has. Record longer, or ask for a lower order."
+    )
+    return [Finding(code="unstable_estimate", message=message)]
+
+
+def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy) -> list[Finding]:
+    data, system, notes = estimate.fit.data, subject.system, []
+    for name, ticks in zip(data.inputs, subject.delay, strict=True):
+        if ticks:
+            message = f"{name} acts after a dead time of {ticks} ticks ({ticks * data.dt:.4g} s)."
+            notes.append(Finding(code="dead_time", channel=name, message=message))
+    if accuracy.stated.min() > INSUFFICIENT:
+        return notes
+    if accuracy.unresolved.any():
+        message = (
+            "A pole cannot be told from the unit circle: the plant integrates, or rings without damping. "
+            "The accuracy leaves out the frequencies next to it that this run cannot resolve."
+        )
+        notes.append(Finding(code="integrator", message=message))
+    if np.abs(estimate.fit.system.poles[~accuracy.unresolved]).max(initial=0) > 1 and system.radius > 1:
+        message = f"The model is unstable, with a pole of size {system.radius:.5g}."
+        notes.append(Finding(code="unstable_plant", message=message))
+    if system.radius < np.exp(-1):
+        message = "The plant's slowest lag is under one sample, so its dynamics barely show. Sample faster."
+        notes.append(Finding(code="slow_sampling", message=message))
+    return notes
+
+
+def _data_notes(estimate: Estimate, accuracy: Accuracy, enough: bool) -> list[Finding]:
+    data, notes = estimate.fit.data, []
+    if estimate.measures_state and not estimate.plain:
+        message = "The sensors are noisy, which would bias least squares, so the fit allows for their noise."
+        notes.append(Finding(code="sensor_noise", message=message))
+    if not enough:
+        return [*notes, Finding(code="few_samples", message="There are too few samples to test the model.")]
+    for name, error in zip(data.outputs, accuracy.parametric, strict=True):
+        if error > LOOSEST_TRUSTED:
+            message = f"The response of {name} is still uncertain. Record longer, or with a larger input."
+            notes.append(Finding(code="weak_response", channel=name, message=message))
+    if ((accuracy.unseen > 0.05) & (accuracy.unseen > 5 * accuracy.parametric)).any():
+        message = (
+            f"The input has little power near {accuracy.weakest / (2 * np.pi * data.dt):.3g} Hz, where a mode "
+            "could hide. Excite that band too, or leave it out with band_hz."
+        )
+        notes.append(Finding(code="poor_excitation", message=message))
+    return notes
