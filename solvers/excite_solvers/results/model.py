@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
 
 from excite_solvers.results.base import Finding, Verdict
 from excite_solvers.schema import Array, ComplexArray, Document
+
+if TYPE_CHECKING:
+    from excite_solvers.results.forms import ContinuousModel, TransferFunction
 
 
 class Pole(Document):
@@ -62,6 +65,17 @@ class LinearModel(Document):
     )
     verdict: Verdict
     findings: list[Finding] = Field(default_factory=list)
+
+    def to_continuous(self) -> ContinuousModel:
+        """The continuous-time model whose zero-order-hold sampling this is."""
+        from excite_solvers.results import forms
+
+        return forms.continuous(self)
+
+    def to_transfer_function(self, continuous: bool = False) -> TransferFunction:
+        from excite_solvers.results import forms
+
+        return forms.transfer_function(self, continuous=continuous)
 
     def to_control(self) -> Any:
         """The dynamics, without the offsets, as a python-control ``StateSpace``."""
