@@ -8,7 +8,7 @@ from pydantic import Field
 from excite_solvers import convex
 from excite_solvers.control.evidence import Evidence
 from excite_solvers.control.params import SOURCE_HELP, ControlParams, NoiseSource, size_limit
-from excite_solvers.control.transitions import Transitions
+from excite_solvers.control.transitions import Transitions, spectral_radius
 from excite_solvers.errors import SolverError
 from excite_solvers.record import Record
 from excite_solvers.registry import batch_method
@@ -36,24 +36,38 @@ def stabilize(record: Record, params: StabilizeParams) -> ControllerResult:
     Sznaier, "Control Oriented Learning in the Era of Big Data", equations (23) to (26).
     """
     evidence = Evidence(record, params)
-    K, alpha = widest_margin(evidence.data) or (None, None)
+    data = evidence.data
+    table = np.hstack([data.regressors, data.targets])
+    design = widest_margin(table, data.n)
+    if design is None or spectral_radius(data.closed_loop(design[0])) >= 1:
+        design = widest_margin(_levelled(data, table), data.n) or design
+    K, alpha = design or (None, None)
     return evidence.result(K, evidence.certify(K), objective=alpha)
 
 
-def widest_margin(data: Transitions) -> tuple[Floats, float] | None:
-    """``K`` and ``alpha``, from a problem whose size is free of the number of samples.
+def _levelled(data: Transitions, table: Floats) -> Floats:
+    """The transitions, with those far from the first scaled down. A multiple of a transition is one too.
 
-    ``Q`` matters only within the span of the regressors and the residuals, and ``alpha`` is the same in any
-    coordinates of the state. In those that whiten ``Z0``, ``Q = [P; L; N]``, where ``L`` weighs the part of
-    the input that the state does not explain and ``N`` weighs the residuals.
+    In a record that blows up, the last states dwarf what the inputs can do, and ``alpha`` vanishes.
+    """
+    table = table - table[0] * data.offset
+    distance = np.linalg.norm(np.linalg.solve(np.linalg.cholesky(data.reach), table[:, : data.n].T), axis=0)
+    weights = 1 / np.maximum(1, distance)
+    return (table - data.offset * np.average(table, axis=0, weights=weights**2)) * weights[:, None]
+
+
+def widest_margin(table: Floats, n: int) -> tuple[Floats, float] | None:
+    """``K`` and ``alpha`` for the rows ``[z, u, z+]``, from a problem whose size is free of their number.
+
+    ``Q`` matters only within the span of the data, so their triangular factor stands in for them. And
+    ``alpha`` is the same in any coordinates of the state; in those that whiten ``Z0``, ``Q`` starts with ``P``.
     """
     import cvxpy as cp
 
-    n, m = data.n, data.m
-    factor = np.linalg.qr(data.regressors, mode="r").T
-    basis = factor[:n, :n]
-    residual_root = np.linalg.qr(data.residuals, mode="r").T
-    Z1 = np.linalg.solve(basis, np.hstack([data.theta @ factor, residual_root]))
+    m = table.shape[1] - 2 * n
+    factor = np.linalg.qr(table, mode="r").T
+    basis, U0 = factor[:n, :n], factor[n : n + m]
+    Z1 = np.linalg.solve(basis, factor[n + m :])
 
     P, free = cp.Variable((n, n), symmetric=True), cp.Variable((Z1.shape[1] - n, n))
     alpha, Q = cp.Variable(), cp.vstack([P, free])
@@ -68,5 +82,5 @@ def widest_margin(data: Transitions) -> tuple[Floats, float] | None:
         return None
     if best <= 1e-8 or np.linalg.eigvalsh(np.asarray(P.value))[0] <= 0:
         return None
-    pushed = factor[n:] @ np.asarray(Q.value)[: n + m]
+    pushed = U0 @ Q.value
     return np.linalg.solve((basis @ P.value).T, pushed.T).T, best

@@ -124,10 +124,11 @@ class Transitions:
         self.spread = np.sqrt(np.mean(self.regressors**2, axis=0))
 
         size[size == 0] = 1
-        left, values, right = np.linalg.svd(self.regressors / size, full_matrices=False)
+        left, factor = np.linalg.qr(self.regressors / size)
+        _, values, right = np.linalg.svd(factor)
         if values[-1] <= ROUNDING * np.sqrt(self.count) / 8:
             raise NotIdentifiableError(self._why_singular(size, right[-1]))
-        self.whitener = right / values[:, None] / size
+        self.whitener = np.linalg.inv(factor).T / size  # Triangular, so its axes do not depend on the units.
         self.theta = self.targets.T @ left @ self.whitener
         # One step of refinement keeps the residuals of an exact record below `rounding`.
         self.theta += (self.targets - self.regressors @ self.theta.T).T @ left @ self.whitener
