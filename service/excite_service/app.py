@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import gc
 import importlib
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
@@ -68,12 +71,14 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
 
 @contextlib.asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    # Calls to the store wait on these threads, so there must be some to spare.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(40, "store"))
     size = min(4, max(2, (os.cpu_count() or 2) // 2))
     # Rigs wait for reviews and never for readers, so each has a pool of its own.
     with Pool(size, niceness=5) as reviewers, Pool(size, niceness=10) as readers:
         app.state.readers = readers
         app.state.sessions = Hub(Resources(app.state.settings, app.state.store, reviewers, readers))
-        warm_up(lambda part: print(f"Preparing {part} (the first start compiles it)...", file=sys.stderr))
+        _warm_up_aloud()
         threadpool_limits(1)  # On the small matrices of a step, BLAS threads only add jitter.
         reviewers.start()
         readers.start()
@@ -81,3 +86,21 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         gc.freeze()  # A full collection would otherwise walk Numba's objects, for many ticks.
         async with app.state.sessions.running():
             yield
+
+
+def _warm_up_aloud() -> None:
+    """Name each part that takes longer than loading it from the cache would."""
+    notices: list[threading.Timer] = []
+
+    def begin(part: str | None) -> None:
+        if notices:
+            notices.pop().cancel()
+        if part:
+            line = f"Compiling {part}. Only the first start takes this long."
+            notices.append(threading.Timer(3, print, [line], {"file": sys.stderr}))
+            notices[0].start()
+
+    try:
+        warm_up(begin)
+    finally:
+        begin(None)

@@ -11,6 +11,9 @@ from excite.errors import (
     UnauthorizedError,
     UnavailableError,
 )
+from excite.files import list_columns, read_record
+from excite.fitting import fit
+from excite.jobs import Dataset, Job
 from excite.local_session import local
 from excite.logs import Log
 from excite.rig import Reply
@@ -31,12 +34,14 @@ from excite_solvers.results import Finding, LinearModel, Result
 
 __all__ = [
     "Client",
+    "Dataset",
     "Error",
     "Finding",
     "ForbiddenError",
     "InUseError",
     "Input",
     "InvalidInputError",
+    "Job",
     "LinearModel",
     "Log",
     "MissedRepliesError",
@@ -61,5 +66,8 @@ __all__ = [
     "UnauthorizedError",
     "UnavailableError",
     "WriterError",
+    "fit",
+    "list_columns",
     "local",
+    "read_record",
 ]

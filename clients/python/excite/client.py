@@ -6,13 +6,14 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from excite.jobs import JobCalls
 from excite.remote import RemoteSession
 from excite.status import Summary
 from excite.transport import Transport, resource
 from excite_solvers.config import SessionConfig
 
 
-class Client:
+class Client(JobCalls):
     """A connection to an Excite server.
 
     Parameters

@@ -6,8 +6,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from excite.errors import InUseError, StorageFullError
@@ -46,6 +46,7 @@ class Resources:
     store: Store
     reviewers: Executor
     readers: Executor
+    planners: Executor = field(default_factory=lambda: ThreadPoolExecutor(4, "blocks"))
 
     async def elsewhere(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self.readers.submit(function, *arguments))
@@ -138,7 +139,10 @@ class LiveSession:
         before = experiment.samples
         self._experiment = None  # It stays so if anything but a refusal interrupts us.
         try:
-            outcome = await asyncio.to_thread(act, experiment) if large else act(experiment)
+            if large:
+                outcome = await asyncio.wrap_future(self._resources.planners.submit(act, experiment))
+            else:
+                outcome = act(experiment)
         except Error as error:
             if error.status < 500:
                 self._experiment = experiment
