@@ -165,7 +165,10 @@ def _channel(
         known = np.isfinite(signal.stamps)
         stamps, values = signal.stamps[known], signal.values[known]
     elif clock is None and signal.dt and leader.dt:
-        stamps, values = np.arange(len(signal.values)) * (signal.dt / leader.dt), signal.values
+        stamps, values = (
+            np.arange(len(signal.values), dtype=np.float64) * signal.dt / leader.dt,
+            signal.values,
+        )
     else:
         raise InvalidInputError(
             f"{column.name!r} has {len(signal.values):,} samples and the first output has "

@@ -127,7 +127,7 @@ def _rises(stamps: Floats) -> bool:
     """Whether stamps move one way, but for the odd restart."""
     steps = np.diff(stamps[np.isfinite(stamps)])
     up, down = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return max(up, down) > 0 and min(up, down) <= 0.2 * max(up, down)
+    return bool(max(up, down) > 0 and min(up, down) <= 0.2 * max(up, down))
 
 
 def guess_clock(table: Table, chosen: list[Column], rows: int) -> Clock | None:
@@ -150,7 +150,7 @@ def guess_clock(table: Table, chosen: list[Column], rows: int) -> Clock | None:
 
 
 def _counts_samples(column: Column) -> bool:
-    if column.kind != "number" or not {folded(column.name), folded(column.unit)} & _COUNTERS:
+    if column.kind != "number" or not {folded(column.name).rstrip("_"), folded(column.unit)} & _COUNTERS:
         return False
     values = column.load().values
     return bool((np.diff(values) > 0).mean() > 0.8 and (values == np.round(values)).all())

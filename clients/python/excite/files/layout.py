@@ -202,7 +202,7 @@ def _headings(header: list[list[str]], width: int) -> list[Heading]:
     for index in range(width):
         name, unit, *groups = [row[index] for row in header] or ["", ""]
         # An apostrophe keeps a spreadsheet from running a name as a formula.
-        name = re.sub(r"^'(?=[=+@\t\r'-])", "", name)
+        name = re.sub(r"^'(?=\s*[=+@-])", "", name)
         aliases = [unit, *groups]
         if bracketed := re.fullmatch(r"(.*\S)\s*[\[(]([^\[(]*)[\])]", name[:200]):
             aliases.append(bracketed[1])

@@ -22,7 +22,8 @@ _FIRST_TEXT_TYPE = 6
 
 @contextmanager
 def open_table(path: Path, options: TextOptions) -> Iterator[Table]:
-    with path.open("rb") as file, MDF(file, process_bus_logging=False) as mdf:
+    mdf: Any
+    with path.open("rb") as file, MDF(file, process_bus_logging=False) as mdf:  # type: ignore[call-arg]
         places = [
             (number, index, channel)
             for number, group in enumerate(mdf.groups)

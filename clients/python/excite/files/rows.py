@@ -53,7 +53,7 @@ def split_rows(body: bytes, separator: str, width: int, last_number: int) -> Row
     """``last_number`` is the last column that holds data rather than notes."""
     quoted = b'"' in body
     if len(body) * width > 10 * MAX_VALUES:
-        check_size(np.count_nonzero(np.frombuffer(body, np.uint8) == 10) * width, 3 * MAX_VALUES, "cells")
+        check_size(body.count(b"\n") * width, 3 * MAX_VALUES, "cells")
     names = [str(index) for index in range(width)]
     if separator != SPACES:
         with contextlib.suppress(pa.ArrowInvalid):  # The rows differ in length.
