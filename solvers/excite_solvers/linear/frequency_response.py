@@ -1,0 +1,208 @@
+"""The frequency response and coherence, by prewhitened averaging of segments."""
+
+from __future__ import annotations
+
+import numpy as np
+from pydantic import Field
+from scipy import fft
+from scipy.special import fdtri
+
+from excite_solvers.errors import NotIdentifiableError
+from excite_solvers.estimation.data import Data, prepare
+from excite_solvers.estimation.dead_time import scan_dead_time
+from excite_solvers.estimation.excitation import require_excitation
+from excite_solvers.estimation.finish import linear_limit
+from excite_solvers.estimation.verdict import INSUFFICIENT, LOOSEST_TRUSTED
+from excite_solvers.linear.windows import Survey, regress
+from excite_solvers.record import Record
+from excite_solvers.registry import Shape, batch_method, report_progress
+from excite_solvers.results import Finding, Verdict
+from excite_solvers.results.spectrum import SpectrumResult
+from excite_solvers.schema import Complexes, Floats, Ints, Strict
+
+MAX_ENTRIES = 20_000_000  # Of the spectral matrices, over all frequencies.
+_LONGEST_CHOSEN_SEGMENT = 4096
+_FEWEST_FREQUENCIES = 128
+
+
+class Params(Strict):
+    """Parameters of ``frequency_response``."""
+
+    order: int | None = Field(
+        default=None,
+        ge=0,
+        le=200,
+        description="Lags of the prewhitening filter; 0 gives Welch's plain H1 estimate. Default: chosen.",
+    )
+    segment: int | None = Field(
+        default=None,
+        ge=4,
+        le=2**17,
+        description="Samples in a segment. Longer ones resolve more and average less. Default: chosen.",
+    )
+
+
+def _limit(shape: Shape, params: Params) -> str | None:
+    most = 2 * MAX_ENTRIES // (2 * shape.inputs + shape.outputs) ** 2
+    if (params.segment or 0) > most:
+        return (
+            f"With these channels, segment is at most {most:,}. Shorten it, or take fewer outputs at a time."
+        )
+    if (params.order or 0) * (shape.inputs + shape.outputs) > 2000:
+        return f"With these channels, order is at most {2000 // (shape.inputs + shape.outputs)}."
+    return linear_limit(shape, params)
+
+
+@batch_method("frequency_response", params=Params, limit=_limit)
+def frequency_response(record: Record, params: Params) -> SpectrumResult:
+    """Frequency response with coherence and error bars, free of any model order.
+
+    A regression ``A(q) y = B(q) u + e`` first takes out what would leak between frequencies: resonances,
+    slow modes and initial states. Welch's average over Hann windows then finds what ``e`` still holds of
+    the input, so that ``G = A^-1 (B + S_er S_ur^-1)``, (frequencies, outputs, inputs). ``r`` is the input
+    or, under feedback, the part of it that no output predicts. Coherence is that of each output with ``r``.
+
+    Where coherence is low, trust the error bars and not the curve. Detail finer than a segment resolves
+    comes from the regression alone, and its error is not in the bars. Between the lines of a periodic
+    input nothing is measured.
+    """
+    data = prepare(record)
+    require_excitation(data)
+    data = data if params.order == 0 else data.delayed(scan_dead_time(data))
+    survey = Survey.of(data, 256, params.order or 1)
+    m, p = len(data.inputs), len(data.outputs)
+    # More lags than predict best: what the filter leaves of a sharp feature, the segments cannot resolve.
+    generous = max(survey.memory, min(2 * survey.memory + 2, survey.longest.lags // 2))
+    lags = generous if params.order is None else params.order
+    taps = _filters(survey, lags)
+    signals = survey.signals.filtered(taps)[0]
+    report_progress(0.4)
+    spans = survey.signals.spans[:, 1] - survey.signals.spans[:, 0] - lags
+    length, firsts = _segments(spans[spans > 0], params.segment, m, len(taps))
+    spectra = _spectra(signals, firsts, length)
+    angles = np.arange(1, len(spectra) + 1) * np.pi / len(spectra)
+
+    shifts = np.exp(-1j * np.outer(angles, np.arange(lags, -1, -1)))
+    polynomial = np.einsum("fk,pkq->fpq", shifts, taps[:p].reshape(p, lags + 1, m + p))
+    colour, e, u, r = np.linalg.inv(polynomial[..., m:]), slice(p), slice(p, p + m), slice(-m, None)
+    floor = 1e-14 * np.abs(spectra[:, u, r]).max() * np.eye(m)
+    by_input = np.linalg.inv(spectra[:, u, r] + floor)
+    missed = spectra[:, e, r] @ by_input
+    response = colour @ (missed - polynomial[..., :m])
+
+    noise = _power(
+        colour @ np.concatenate([np.broadcast_to(np.eye(p), colour.shape), -missed], axis=2), spectra
+    )
+    spread = _power(by_input.conj().transpose(0, 2, 1), spectra[:, r, r])
+    # Half-overlapping Hann windows are all but independent. Filled values and the filter count against them.
+    useful = min(1.0, data.counts.min() / data.covered.sum()) - lags * (m + p) / len(signals)
+    spare = max(len(firsts) / 1.056 * useful - m, 0.5)
+    variance = noise[:, :, None] * spread[:, None] / spare
+    to_output = np.concatenate([colour, -colour @ polynomial[..., :m]], axis=2)
+    explained = _power(to_output @ spectra[:, : p + m, r], np.linalg.inv(spectra[:, r, r] + floor))
+    accuracy = _accuracy(response, variance, length / 4)
+    verdict, findings = _judged(data, accuracy, biased=survey.feedback and lags == 0)
+    return SpectrumResult(
+        dt=data.dt,
+        inputs=list(data.inputs),
+        outputs=list(data.outputs),
+        frequency_hz=angles / (2 * np.pi * data.dt),
+        response=response * np.exp(-1j * np.outer(angles, data.delay))[:, None] * data.scaling.gain,
+        error=np.sqrt(variance * fdtri(2, 2 * spare, 0.95)) * data.scaling.gain,
+        coherence=np.clip(explained / (_power(to_output, spectra) + 1e-300), 0, 1),
+        delay=data.delay.tolist(),
+        order=lags,
+        segment=length,
+        segments=len(firsts),
+        accuracy=accuracy,
+        verdict=verdict,
+        findings=findings,
+    )
+
+
+def _filters(survey: Survey, lags: int) -> Floats:
+    """Rows that turn a window into ``e``, ``u`` and, under feedback, ``r``."""
+    windows = survey.windows(lags)
+    unit, past = np.eye(len(windows.gram)), windows.both_at(range(1, lags + 1))
+    u, y = windows.u_at([0]), windows.y_at([0])
+
+    def residual(target: Ints, given: Ints) -> Floats:
+        return unit[target] - regress(windows.block(given, target), len(given))[0] @ unit[given]
+
+    if lags == 0:
+        return unit[np.append(y, u)]
+    rows = [residual(y, np.append(past, u[survey.direct])), unit[u]]
+    return np.vstack([*rows, residual(u, np.append(past, y))] if survey.feedback else rows)
+
+
+def _segments(runs: Ints, length: int | None, inputs: int, channels: int) -> tuple[int, Ints]:
+    """The length of a segment, and the first row of each, for runs of these lengths laid end to end."""
+
+    def firsts(length: int) -> Ints:
+        offsets = np.cumsum(runs) - runs
+        each = [
+            at + np.arange(0, rows - length + 1, length // 2) for at, rows in zip(offsets, runs, strict=True)
+        ]
+        return np.concatenate(each)
+
+    if length is None:
+        longest = min(
+            _LONGEST_CHOSEN_SEGMENT,
+            MAX_ENTRIES // channels**2,
+            max(min(runs.sum() // 16, 4 * runs.sum() ** 0.5), 16),
+        )
+        usual = np.sort(runs)[np.searchsorted(np.cumsum(np.sort(runs)), 0.3 * runs.sum())]
+        length = int(max(min(2 ** int(np.log2(longest)), usual), 4))
+        while length >= 8 and len(firsts(length)) < 4 * inputs + 4:
+            length //= 2
+    if len(firsts(length)) < inputs + 2:
+        raise NotIdentifiableError(
+            f"The record holds {len(firsts(length))} segments of {length} samples, and coherence needs "
+            f"{inputs + 2}. Record for longer, or ask for a shorter segment."
+        )
+    return length, firsts(length)
+
+
+def _spectra(signals: Floats, firsts: Ints, length: int) -> Complexes:
+    """The signals' spectral matrix at each frequency above zero, in arbitrary units."""
+    size = max(length + length % 2, 2 * _FEWEST_FREQUENCIES)
+    window = np.sin(np.pi * np.arange(length) / length)[:, None, None] ** 2
+    total = np.zeros((size // 2, signals.shape[1], signals.shape[1]), complex)
+    for some in np.array_split(firsts, len(firsts) * size * signals.shape[1] // 2**21 + 1):
+        transforms = fft.rfft(window * signals[np.arange(length)[:, None] + some], size, axis=0)[1:]
+        total += transforms.transpose(0, 2, 1) @ transforms.conj()
+    return total
+
+
+def _power(mix: Complexes, spectra: Complexes) -> Floats:
+    """The spectrum of each row of ``mix`` times the leading signals."""
+    used = mix.shape[2]
+    return np.abs(np.sum(mix @ spectra[:, :used, :used] * mix.conj(), axis=2))
+
+
+def _accuracy(response: Complexes, variance: Floats, values: float) -> float:
+    """The worst output's relative H2 error at 95 %, with that many independent frequencies."""
+    error, size = variance.sum(axis=(0, 2)), np.sum(np.abs(response) ** 2, axis=(0, 2))
+    # A few frequencies may hold most of the error, and neighbours move together.
+    parts = np.clip(error**2 / (np.sum(variance**2, axis=(0, 2)) + 1e-300), 1, None)
+    parts = np.clip(parts * values / len(variance), 1, None)
+    return float(
+        np.sqrt(error * fdtri(2 * parts, 1e6, 0.95) / np.maximum(size - error, 1e-12 * error + 1e-300)).max()
+    )
+
+
+def _judged(data: Data, accuracy: float, biased: bool) -> tuple[Verdict, list[Finding]]:
+    findings = data.findings
+    for name, ticks in zip(data.inputs, data.delay, strict=True):
+        if ticks:
+            message = f"{name} acts after a dead time of {ticks} ticks ({ticks * data.dt:.4g} s)."
+            findings.append(Finding(code="dead_time", channel=name, message=message))
+    if biased:
+        message = "The input follows the output, and feedback biases a plain estimate. Leave order unset."
+        findings.append(Finding(code="feedback", message=message))
+    if accuracy > LOOSEST_TRUSTED:
+        message = "The response is uncertain over part of the band: see error and coherence."
+        findings.append(Finding(code="weak_response", message=message))
+    if accuracy > INSUFFICIENT:
+        return "insufficient", findings
+    return "doubtful" if biased or accuracy > LOOSEST_TRUSTED else "trusted", findings

@@ -1,0 +1,96 @@
+"""Least squares with a penalty on the nuclear norm of the Hankel matrix, by ADMM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from excite_solvers.schema import Floats
+
+_RELAXATION = 1.6
+
+
+class Hankel:
+    """The most nearly square block Hankel matrix of ``theta``, (lags * channels, outputs), lag by lag."""
+
+    def __init__(self, lags: int, channels: int, outputs: int) -> None:
+        rows = int(np.clip(round((lags + 1) * channels / (channels + outputs)), min(2, lags), lags))
+        entries = np.arange(lags * channels * outputs).reshape(lags, channels, outputs)
+        blocks = entries[np.add.outer(np.arange(rows), np.arange(lags + 1 - rows))]
+        self._index = blocks.transpose(0, 3, 1, 2).reshape(rows * outputs, -1)
+        self.lags, self.outputs = lags, outputs
+        self.symmetric = channels == outputs == 1 and lags % 2 == 1
+        self.counts = self.adjoint(np.ones(self._index.shape))[:, 0]
+
+    def __call__(self, theta: Floats) -> Floats:
+        return theta.ravel()[self._index]
+
+    def adjoint(self, matrix: Floats) -> Floats:
+        return np.bincount(self._index.ravel(), matrix.ravel()).reshape(-1, self.outputs)
+
+    def decompose(self, matrix: Floats) -> tuple[Floats, Floats, Floats]:
+        """A singular value decomposition, in any order."""
+        if not self.symmetric:
+            return np.linalg.svd(matrix, full_matrices=False)
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors, np.abs(values), (vectors * np.sign(values)).T
+
+
+@dataclass(frozen=True)
+class NuclearFit:
+    theta: Floats  # (lags * channels, outputs)
+    rank: int
+    objective: float
+    converged: bool
+
+
+def noise_weight(gram: Floats, hankel: Hankel, rng: np.random.Generator) -> float:
+    """A penalty that noise of unit variance alone would overcome one time in ten."""
+    values, vectors = np.linalg.eigh(gram)
+    root = vectors * np.sqrt(np.maximum(values, 0)) / hankel.counts[:, None]
+    draws = (root @ rng.normal(size=(len(gram), hankel.outputs)) for _ in range(20))
+    return float(np.quantile([np.linalg.norm(hankel(draw), 2) for draw in draws], 0.9))
+
+
+def minimise_nuclear(
+    gram: Floats,
+    cross: Floats,
+    energy: float,
+    hankel: Hankel,
+    weight: float,
+    tolerance: float = 1e-6,
+    max_steps: int = 2000,
+) -> NuclearFit:
+    """Minimise ``|Y - F theta|^2 / 2 + weight |hankel(theta)|_*``, from ``F'F``, ``F'Y`` and ``|Y|^2``.
+
+    It stops on the relative duality gap or, where ``F'F`` is too near singular for that, on the residuals.
+    """
+    scale = 1 / np.sqrt(hankel.counts)
+    values, basis = np.linalg.eigh(gram * scale * scale[:, None])
+    values, basis = np.maximum(values, 1e-14 * values[-1])[:, None], basis * scale[:, None]
+    penalty = float(values.mean()) / 4
+    low_rank = dual = hankel(np.zeros_like(cross))  # The multiplier is penalty * dual.
+    for step in range(1, max_steps + 1):
+        pull = cross + penalty * hankel.adjoint(low_rank - dual)
+        theta = basis @ (basis.T @ pull / (values + penalty))
+        matrix, before = hankel(theta), low_rank
+        relaxed = _RELAXATION * matrix + (1 - _RELAXATION) * low_rank + dual
+        left, singular, right = hankel.decompose(relaxed)
+        kept = singular > weight / penalty
+        low_rank = left[:, kept] * (singular[kept] - weight / penalty) @ right[kept]
+        dual = relaxed - low_rank
+        if step % 10 and step < max_steps:
+            continue
+        objective = (energy + np.vdot(theta, gram @ theta - 2 * cross)) / 2
+        objective += weight * hankel.decompose(matrix)[1].sum()
+        bound = (energy - np.sum((basis.T @ (cross - penalty * hankel.adjoint(dual))) ** 2 / values)) / 2
+        primal = np.linalg.norm(matrix - low_rank) / (np.linalg.norm(matrix) + 1e-300)
+        change = np.linalg.norm(low_rank - before) / (np.linalg.norm(dual) + 1e-300)
+        converged = objective - bound <= tolerance * objective or max(primal, change) < tolerance / 10
+        if converged:
+            break
+        if step <= 500 and not 0.2 < primal / (change + 1e-300) < 5:
+            factor = 2 if primal > change else 0.5
+            penalty, dual = penalty * factor, dual / factor
+    return NuclearFit(theta, int(kept.sum()), float(objective), bool(converged))
