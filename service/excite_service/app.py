@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import gc
-import importlib
-import importlib.util
 import os
 import sys
 import threading
@@ -22,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from excite_service import health
 from excite_service.dashboard import mount_dashboard
 from excite_service.guard import Guard
+from excite_service.jobs import routes as job_routes
 from excite_service.pool import Pool
 from excite_service.problems import PROBLEM_RESPONSES, answer_with_problems
 from excite_service.sessions import routes
@@ -60,10 +59,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     answer_with_problems(app)
     app.add_middleware(Guard, settings=settings)
     app.include_router(routes.router)
-    if importlib.util.find_spec("excite_service.jobs") and importlib.util.find_spec(
-        "excite_service.jobs.routes"
-    ):
-        app.include_router(importlib.import_module("excite_service.jobs.routes").router)
+    app.include_router(job_routes.router)
     app.include_router(health.router)
     mount_dashboard(app)
     return app

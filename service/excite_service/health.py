@@ -39,9 +39,6 @@ async def get_metrics(request: Request, store: TheStore) -> Response:
     with contextlib.suppress(Error):  # The rest matters most while the store is down.
         metrics.STORED_BYTES.set(await asyncio.to_thread(store.used_bytes))
         metrics.ROOM_BYTES.set(await asyncio.to_thread(store.room))
-        if jobs := getattr(request.app.state, "jobs", None):
-            counts = await jobs.counts()
-            metrics.JOBS.clear()
-            for state, count in counts.items():
-                metrics.JOBS.labels(state).set(count)
+        for state, count in (await request.app.state.jobs.counts()).items():
+            metrics.JOBS.labels(state).set(count)
     return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

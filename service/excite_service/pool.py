@@ -23,6 +23,7 @@ T = TypeVar("T")
 _ATTEMPTS = 3
 _PRELOAD = "excite_service.preload"
 _CAN_FORK = sys.platform != "win32"
+CONTEXT = multiprocessing.get_context("forkserver" if _CAN_FORK else "spawn")
 
 
 def prepare_children() -> None:
@@ -43,8 +44,7 @@ class Pool(Executor):
     """
 
     def __init__(self, size: int, niceness: int) -> None:
-        context = multiprocessing.get_context("forkserver" if _CAN_FORK else "spawn")
-        self._make = partial(ProcessPoolExecutor, size, context, _become_child, (niceness,))
+        self._make = partial(ProcessPoolExecutor, size, CONTEXT, become_child, (niceness,))
         self._pool = self._make()
         self._replacing = threading.Lock()
         self._size, self._closed = size, False
@@ -91,7 +91,8 @@ class Pool(Executor):
         self._pool.shutdown(wait, cancel_futures=cancel_futures)
 
 
-def _become_child(niceness: int) -> None:
+def become_child(niceness: int) -> None:
+    """What a process made by ``CONTEXT`` does first."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group.
     die_with_parent()
     if hasattr(os, "nice"):
@@ -112,3 +113,6 @@ def die_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+_become_child = become_child

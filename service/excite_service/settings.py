@@ -24,7 +24,7 @@ class Settings(Strict):
     token: str | None = Field(default=None, repr=False)
     read_token: str | None = Field(default=None, repr=False)
     allow_host: tuple[str, ...] = ()
-    max_sessions: int = Field(default=256, ge=1)
+    max_sessions: int = Field(default=1000, ge=1)
     storage_mb: float | None = Field(default=None, gt=0)
     sync_every_step: bool = False
     job_seconds: float = Field(default=3600, gt=0)

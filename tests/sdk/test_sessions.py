@@ -114,6 +114,9 @@ def test_the_csv_holds_every_value_exactly_and_names_stay_text(create, tmp_path)
     assert header == ["seq", "time_", "'=1+1", "time"]
     assert rows[-1] == ["1302", "13.02", "", ""]
     np.testing.assert_array_equal(np.array(rows[:1299], float)[:, 2:], np.hstack([rig.us, rig.ys])[:1299])
+    record = excite.read_record(tmp_path / "log.csv", "=1+1", "time")
+    assert record.dt == pytest.approx(0.01)
+    np.testing.assert_array_equal(np.hstack(record.runs[0])[:1299], np.hstack([rig.us, rig.ys])[:1299])
 
 
 def test_a_local_log_leaves_memory():

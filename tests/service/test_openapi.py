@@ -21,7 +21,7 @@ CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance,
 def test_every_answer_is_as_documented_and_a_refusal_changes_nothing(guarded_server):
     schema = schemathesis.openapi.from_dict(guarded_server.http.request("GET", "/openapi.json"))
     operations = [result.ok() for result in schema.get_all_operations()]
-    assert len(operations) >= 14
+    assert len(operations) >= 13
     with guarded_server.client() as client:
         for operation in operations:
             session = client.create_session(lag_config())

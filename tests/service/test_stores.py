@@ -184,7 +184,9 @@ def test_redis_keeps_what_it_answered_and_comes_back_by_itself(redis_server, run
             call()
     redis_server.start()
     run(store.append(id, 1, b"second"))
-    assert list(store.log(id)) == [b"first", b"second"]
+    redis_server.connect().client_kill_filter(_type="normal")  # As its idle timeout would, between two ticks.
+    run(store.append(id, 2, b"third"))
+    assert list(store.log(id)) == [b"first", b"second", b"third"]
 
 
 def test_the_budget_leaves_room_below_maxmemory(start_redis):

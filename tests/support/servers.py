@@ -19,7 +19,9 @@ EXCITE = [sys.executable, "-m", "excite_service"]
 def environment(**variables):
     """This process's environment, without its own Excite settings."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith("EXCITE_")}
-    return kept | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | variables
+    return (
+        kept | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "EXCITE_JOB_NICENESS": "0"} | variables
+    )
 
 
 def run_excite(*arguments, env=None, timeout=240, **options):
@@ -42,6 +44,13 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def _flags(options):
+    for key, value in options.items():
+        yield f"--{key.replace('_', '-')}"
+        if value is not True:
+            yield str(value)
 
 
 class _Process:
@@ -101,8 +110,7 @@ class Server(_Process):
 
     def start(self, **popen):
         command = [*EXCITE, "serve", "--port", str(self.port), "--data", str(self.data)]
-        for key, value in self.options.items():
-            command += [f"--{key.replace('_', '-')}", *([] if value is True else [str(value)])]
+        command += _flags(self.options)
         self._launch(command, environment(**self.env), self._announced_port, **popen)
         self.port = self._announced_port()
         self.http = Transport(self.url, self.options.get("token", ""), timeout=240)
@@ -119,14 +127,14 @@ class Server(_Process):
 
 
 class Worker(_Process):
-    """``excite worker``."""
+    """``excite worker``, with options as keywords."""
 
-    def __init__(self, folder, redis_url):
+    def __init__(self, folder, redis_url, env=None, **options):
         super().__init__(folder)
-        self.redis_url = redis_url
+        self.env, self.options = env or {}, {"redis": redis_url, **options}
 
     def start(self):
-        self._launch([*EXCITE, "worker", "--redis", self.redis_url], environment(), lambda: True)
+        self._launch([*EXCITE, "worker", *_flags(self.options)], environment(**self.env), lambda: True)
         return self
 
 
@@ -143,8 +151,7 @@ class RedisServer(_Process):
 
     def start(self):
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
-        for key, value in self.settings.items():
-            command += [f"--{key.replace('_', '-')}", str(value)]
+        command += _flags(self.settings)
         self._launch(command, None, lambda: "Ready to accept connections" in self.output())
         return self
 

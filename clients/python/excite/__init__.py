@@ -11,11 +11,13 @@ from excite.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from excite.files import list_columns, read_record
+from excite.export import save
+from excite.files import MissingReaderError, UnreadableFileError, list_columns, read_record
 from excite.fitting import fit
-from excite.jobs import Dataset, Job
+from excite.jobs import Dataset, Job, JobCancelledError, TimeLimitError, WaitTimeoutError, WorkerLostError
 from excite.local_session import local
 from excite.logs import Log
+from excite.plots import plot
 from excite.rig import Reply
 from excite.session import Session
 from excite.status import Status, Summary
@@ -42,9 +44,11 @@ __all__ = [
     "Input",
     "InvalidInputError",
     "Job",
+    "JobCancelledError",
     "LinearModel",
     "Log",
     "MissedRepliesError",
+    "MissingReaderError",
     "ModelConfig",
     "NotFoundError",
     "NotIdentifiableError",
@@ -61,13 +65,19 @@ __all__ = [
     "StopRules",
     "StorageFullError",
     "Summary",
+    "TimeLimitError",
     "TooLargeError",
     "TooManySessionsError",
     "UnauthorizedError",
     "UnavailableError",
+    "UnreadableFileError",
+    "WaitTimeoutError",
+    "WorkerLostError",
     "WriterError",
     "fit",
     "list_columns",
     "local",
+    "plot",
     "read_record",
+    "save",
 ]

@@ -18,8 +18,9 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from excite.logs import Log, csv_header, csv_rows, decode_pieces
+from excite.pacing import logger
 from excite.rig import Reply
-from excite.session import Session, logger
+from excite.session import Session
 from excite.status import Status, no_model, standing, status_of
 from excite_solvers.config import SessionConfig
 from excite_solvers.online.log import decode

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import orjson
 
+from excite.transport import to_json
 from excite_solvers.config import SessionConfig
 from excite_solvers.online.log import Samples, decode
 from excite_solvers.schema import Floats, Ints
@@ -54,18 +55,22 @@ def _aligned(samples: Samples, following: Samples) -> Log:
     return Log(*longer.aligned(), longer.reply).rows(0, -1)
 
 
-def csv_header(config: SessionConfig) -> bytes:
-    names = [channel.name for channel in config.inputs] + [channel.name for channel in config.outputs]
-    # A spreadsheet would run these as formulas. The apostrophe keeps them text, and our reader drops it.
+def csv_names(names: Sequence[str]) -> bytes:
+    """A header line in which every name stays text."""
+    # A spreadsheet would run these as formulas. The apostrophe prevents that, and our reader drops it.
     texts = [f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name for name in names]
-    clocks = [_unlike(name, names) for name in ("seq", "time")]
-    line = io.StringIO()
     # Quoting keeps a name whole in a spreadsheet that splits on semicolons or tabs.
     awkward = any(mark in name for name in names for mark in ";\t\r")
+    line = io.StringIO()
     csv.writer(line, lineterminator="\n", quoting=csv.QUOTE_ALL if awkward else csv.QUOTE_MINIMAL).writerow(
-        clocks + texts
+        texts
     )
     return line.getvalue().encode()
+
+
+def csv_header(config: SessionConfig) -> bytes:
+    names = [channel.name for channel in config.inputs] + [channel.name for channel in config.outputs]
+    return csv_names([_unlike("seq", names), _unlike("time", names), *names])
 
 
 def _unlike(name: str, taken: list[str]) -> str:
@@ -76,8 +81,9 @@ def csv_rows(config: SessionConfig, log: Log) -> bytes:
     """Lines of ``seq, time, inputs, outputs`` that read back exactly. An unknown value is an empty cell."""
     if not len(log.seq):
         return b""
-    # Rounding far below a tick turns 0.30000000000000004 into 0.3.
-    time = np.round(log.seq * config.dt, 9 - int(np.floor(np.log10(config.dt))))
-    values = orjson.dumps(np.column_stack([time, log.u, log.y]), option=orjson.OPT_SERIALIZE_NUMPY)
+    time, digits = log.seq * config.dt, 9 - math.floor(math.log10(config.dt))
+    if round(config.dt, digits) == config.dt:
+        time = time.round(digits)  # 0.3, not 0.30000000000000004.
+    values = to_json(np.column_stack([time, log.u, log.y]))
     lines = values[2:-2].replace(b"null", b"").split(b"],[")
     return b"".join([b"%d,%s\n" % row for row in zip(log.seq.tolist(), lines, strict=True)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import signal
 import sys
 import threading
@@ -14,6 +15,8 @@ from excite_solvers.errors import Error
 
 if TYPE_CHECKING:
     from excite.session import Session
+
+logger = logging.getLogger("excite")
 
 _ATTEMPTS = 5
 
@@ -49,10 +52,10 @@ class Clock:
 
 
 @contextlib.contextmanager
-def real_time() -> Iterator[None]:
+def real_time(paced: bool) -> Iterator[None]:
     """Keep other threads from holding the interpreter for ticks on end, and let SIGTERM end at rest."""
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(min(interval, 1e-4))
+    sys.setswitchinterval(min(interval, 1e-4) if paced else interval)
     ours = threading.current_thread() is threading.main_thread()
     names = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if ours and hasattr(signal, name)]
     fatal = [number for number in names if signal.getsignal(number) == signal.SIG_DFL]

@@ -21,6 +21,9 @@ from excite_solvers.errors import InvalidInputError
 from excite_solvers.results import LinearModel
 from excite_solvers.schema import Floats
 
+# A fit of a large rig on a busy server may take this many times the client's timeout.
+_FIT_TIMEOUTS = 10
+
 
 class RemoteSession(Session):
     def __init__(self, transport: Transport, document: dict[str, Any]) -> None:
@@ -41,10 +44,15 @@ class RemoteSession(Session):
     def status(self, fresh: bool | None = None) -> Status:
         if fresh is None and self._posted:
             fresh = True  # We are the rig, so the server need not wait to see whether it has paused.
-        return Status.model_validate(self._transport.request("GET", self._path, params={"fresh": fresh}))
+        patience = None if fresh is False else _FIT_TIMEOUTS * self._transport.timeout
+        status = self._transport.request("GET", self._path, params={"fresh": fresh}, timeout=patience)
+        return Status.model_validate(status)
 
     def model(self) -> LinearModel:
-        return LinearModel.model_validate(self._transport.request("GET", f"{self._path}/model"))
+        patience = _FIT_TIMEOUTS * self._transport.timeout
+        return LinearModel.model_validate(
+            self._transport.request("GET", f"{self._path}/model", timeout=patience)
+        )
 
     def samples(self) -> Log:
         parts, cursor = [], None

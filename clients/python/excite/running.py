@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from excite.pacing import Clock, insist
+from excite.pacing import Clock, insist, logger
 from excite.rig import Reply, RigRules, approach, missed_replies, ramp_to_rest
 from excite.status import FINAL_STATES
 from excite_solvers.limits import InputLimits
@@ -19,7 +19,7 @@ from excite_solvers.schema import Floats
 if TYPE_CHECKING:
     from excite.session import Session
 
-# A reply is late once this share of its tick has passed.
+# A reply is late once this share of a tick has passed since the measurement.
 _PATIENCE = 0.9
 
 
@@ -51,12 +51,17 @@ class StepLoop:
     def run(self, first: int) -> None:
         self.seq = first
         self._tick(self._acting if first and self._from_rest else None)
+        warned = False
         while not self._rules.done:
             self.seq = self._clock.next_tick(self.seq)
             self._tick(self._acting)
+            if not warned and self.missed > 50 + (self.seq - first) // 10:
+                warned = True
+                logger.warning("The loop misses over a tenth of its ticks. Raise dt or delay, or use blocks.")
 
     def _tick(self, acted: ArrayLike | None) -> None:
         y = self._measure()
+        deadline = self._clock.moment(self._clock.now() + _PATIENCE)
         if self._applied and self.seq:
             acted = self._applied()
         self._session.post_step(self.seq, y, acted)
@@ -67,15 +72,15 @@ class StepLoop:
             newest = self._unanswered.popleft()
         u = self._acting
         if newest is not None:
-            u = self._rules.answer(newest, self._reply(newest))
+            u = self._rules.answer(newest, self._reply(newest, deadline))
             if self._rules.error:
                 raise self._rules.error
         self._set(u)
 
-    def _reply(self, seq: int) -> Reply | None:
+    def _reply(self, seq: int, deadline: float) -> Reply | None:
         if not self._clock.paced:
             return self._session.wait_for(seq)
-        return self._session.collect(seq, self._clock.moment(self.seq + _PATIENCE))
+        return self._session.collect(seq, deadline)
 
     def _set(self, u: Floats) -> None:
         self._commanded = u

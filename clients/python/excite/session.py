@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 import time
 from abc import ABC, abstractmethod
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from excite.logs import Log
-from excite.pacing import Clock, progress_bar, real_time
+from excite.pacing import Clock, logger, progress_bar, real_time
 from excite.rig import Reply
 from excite.running import BlockLoop, StepLoop
 from excite.status import FINAL_STATES, Status
@@ -23,8 +22,6 @@ from excite_solvers.config import SessionConfig
 from excite_solvers.errors import Error, InvalidInputError
 from excite_solvers.results import LinearModel
 from excite_solvers.schema import Floats
-
-logger = logging.getLogger("excite")
 
 
 class Session(ABC):
@@ -141,7 +138,7 @@ class Session(ABC):
         if self.config.mode == "dither" and applied is None:
             raise InvalidInputError("In dither mode, pass applied: a function that returns the total input.")
         self.prepare()
-        with progress_bar(self, show), real_time():
+        with progress_bar(self, show), real_time(paced):
             before = self.status(fresh=False)
             # Time has passed since an earlier step, and seq must show it.
             first = before.next_seq + (max(0, round((before.idle_s or 0) / before.dt) - 1) if paced else 0)

@@ -18,7 +18,7 @@ from excite_service.cli import job_seconds_option, option, storage_option, token
 @token_option
 @option("--read-token", help="A second token that can only read, for dashboards.")
 @option("--allow-host", multiple=True, metavar="NAME", help="A DNS name that clients use; * for any.")
-@option("--max-sessions", default=256, help="Sessions active at once.")
+@option("--max-sessions", default=1000, help="Sessions active at once.")
 @storage_option
 @option("--sync-every-step", is_flag=True, help="Wait for the disk before each reply, not twice a second.")
 @job_seconds_option

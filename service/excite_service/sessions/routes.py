@@ -206,7 +206,6 @@ async def take_over_session(request: Request, id: str) -> Response:
 @router.delete("/{id}", status_code=204)
 async def delete_session(request: Request, id: str) -> None:
     """Remove a session and its log. Refused while it runs, or while a job needs it."""
-    jobs = getattr(request.app.state, "jobs", None)
-    if jobs and await jobs.uses_session(id):
+    if await request.app.state.jobs.uses_session(id):
         raise InUseError("A job is reading this session. Wait for it, or cancel it.")
     await _hub(request).delete(id)

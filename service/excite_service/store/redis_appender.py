@@ -37,12 +37,20 @@ class Appender:
             calls, self._waiting = self._waiting, []
             try:
                 async with asyncio.timeout(TIMEOUT):
-                    await self._exchange(calls)
+                    await self._exchange_twice(calls)
             except Exception as error:
                 await self._connection.disconnect(nowait=True)
                 for _, answer in calls:
                     if not answer.done():
                         answer.set_exception(error)
+
+    async def _exchange_twice(self, calls: list[_Call]) -> None:
+        """Redis may have hung up since the last step. An append names its place, so a repeat adds nothing."""
+        try:
+            await self._exchange(calls)
+        except redis.ConnectionError:
+            await self._connection.disconnect(nowait=True)
+            await self._exchange([call for call in calls if not call[1].done()])
 
     async def _exchange(self, calls: list[_Call]) -> None:
         connection = self._connection
