@@ -5,12 +5,17 @@
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from benchmarks.report import table, timed
+from excite_solvers.control.synthesis import RobustProblem, search_gamma, static_gain
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.errors import Error
 from excite_solvers.plants import published_plants
+from excite_solvers.record import Record
 from tests.control.plants import (
     CHAIN,
     CHAIN_COSTS,
@@ -140,6 +145,28 @@ def superstable_forms():
     )
 
 
+def known_errors(draws=20):
+    """Synthesis with the true spectral norms of the errors, as the method is usually stated."""
+    Q, R = CHAIN_COSTS
+    best, rows = cost(CHAIN, lqr(CHAIN, Q, R), Q, R), []
+    for runs in (10, 60):
+        excess, held = [], 0
+        for seed in range(draws):
+            rng = np.random.default_rng(seed)
+            u, x = zip(*(simulate(CHAIN, *rng.normal(size=(2, 7, 3))) for _ in range(runs)), strict=True)
+            data = Transitions(Record.of(u, x), offset=False)
+            errors = [np.linalg.norm(each, 2) for each in (data.A - CHAIN[0], data.B - CHAIN[1])]
+            doubt = np.sqrt(2) * np.diag(np.repeat(errors, 3))
+            solve = partial(static_gain, RobustProblem(data.theta, np.eye(3), doubt, block_diag(Q, R)))
+            answers = solve(0.999), search_gamma(solve)
+            costs = [cost(CHAIN, answer[0], Q, R) if answer else np.inf for answer in answers]
+            held += bool(answers[1]) and costs[1] <= answers[1][1]
+            excess.append(np.array(costs) / best - 1)
+        rows.append([runs, np.isfinite(excess)[:, 0].sum(), held, *np.median(excess, axis=0)])
+    header = ["Runs of 6 steps", "Stable", "Bound held", "Median excess cost, goal cost", "goal bound"]
+    table(f"Synthesis on the chain, told the true errors, {draws} draws", header, rows)
+
+
 def excess_costs(draws=20):
     Q, R = CHAIN_COSTS
     best = cost(CHAIN, lqr(CHAIN, Q, R), Q, R)
@@ -177,6 +204,6 @@ def excess_costs(draws=20):
 
 if __name__ == "__main__":
     fit("s_lemma", *excite(MIXER, 50, 0.01, np.random.default_rng(0)))  # Imports the solvers.
-    studies = [sensor_noise, long_unstable_records, superstable_forms, excess_costs]
+    studies = [sensor_noise, long_unstable_records, superstable_forms, known_errors, excess_costs]
     for study in [certificates, published, growth, *(studies if "--full" in sys.argv else [])]:
         study()

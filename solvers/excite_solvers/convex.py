@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from excite_solvers.errors import SolverError
 
@@ -55,4 +55,4 @@ def solve(problem: cvxpy.Problem, what: str, *, solver: str = "CLARABEL", **opti
         raise InfeasibleError(f"{what} has no solution that meets its constraints.")
     if problem.status not in (cvxpy.OPTIMAL, cvxpy.OPTIMAL_INACCURATE):
         raise SolverError(f"{what} ended without a solution ({problem.status}). {advice}")
-    return float(problem.value)
+    return float(cast(float, problem.value))

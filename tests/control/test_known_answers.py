@@ -88,7 +88,7 @@ def test_stabilize_equals_the_problem_posed_on_the_raw_data():
     rng = np.random.default_rng(3)
     u, x = excite(CHAIN, 21, 0, rng)
     z = x + rng.uniform(-0.03, 0.03, x.shape)
-    U0, Z0, Z1 = u[:-1].T, z[:-1].T, z[1:].T
+    Z0, Z1 = z[:-1].T, z[1:].T
     Q, P, alpha = cp.Variable((20, 3)), cp.Variable((3, 3), symmetric=True), cp.Variable()
     constraints = [
         Z0 @ Q == P,

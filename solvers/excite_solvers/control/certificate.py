@@ -9,8 +9,12 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import minimize_scalar
 
 from excite_solvers import convex
+from excite_solvers.control.algebra import (
+    lower_root,
+    spectral_radius,
+    stationary_covariance,
+)
 from excite_solvers.control.plant_set import PlantSet
-from excite_solvers.control.transitions import spectral_radius, stationary_covariance
 from excite_solvers.errors import SolverError
 from excite_solvers.schema import Floats
 
@@ -63,13 +67,13 @@ def solve_s_lemma(plants: PlantSet, basis: Floats, K: Floats | None = None) -> C
     constraints = [decrease >> 0, cp.diag(d) >> a * np.outer(lengths, lengths), P << np.eye(n)]
     try:
         best = convex.solve(cp.Problem(cp.Maximize(beta), constraints), "The S-lemma inequality")
-        root = np.linalg.cholesky(np.asarray(P.value))
+        root = lower_root(np.asarray(P.value))
     except (SolverError, np.linalg.LinAlgError):
         return None
     if best <= 1e-9:  # P = 0 is always feasible: this is how failure shows.
         return None
     if K is None:
-        K = input_scale[:, None] * np.linalg.solve((basis @ P.value).T, np.asarray(L.value).T).T
+        K = input_scale[:, None] * np.linalg.solve((basis @ np.asarray(P.value)).T, np.asarray(L.value).T).T
     return Candidate(K, basis @ root, lengths**2 / np.maximum(np.asarray(d.value), 1e-14), best)
 
 
@@ -104,7 +108,7 @@ def certify(plants: PlantSet, K: Floats, reach: Floats) -> Certificate | None:
         return None
     for push in (reach, plants.left @ plants.left.T):
         try:
-            candidate = solve_s_lemma(plants, np.linalg.cholesky(stationary_covariance(closed, push)), K)
+            candidate = solve_s_lemma(plants, lower_root(stationary_covariance(closed, push)), K)
         except np.linalg.LinAlgError:
             continue
         if candidate and (certificate := recheck(plants, candidate)):

@@ -8,6 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from excite_solvers.control.algebra import (
+    spectral_radius,
+)
 from excite_solvers.control.certificate import Certificate, certify
 from excite_solvers.control.memory import Memory, find_memory
 from excite_solvers.control.params import ControlParams, per_state
@@ -18,7 +21,7 @@ from excite_solvers.control.plant_set import (
     likely_plants,
     nearby_plants,
 )
-from excite_solvers.control.transitions import Transitions, spectral_radius
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.record import Record
 from excite_solvers.results import Finding
 from excite_solvers.results.control import ControllerResult

@@ -8,18 +8,21 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import block_diag
 
+from excite_solvers.control.algebra import (
+    CHUNK,
+    spectral_radius,
+    triangular_factor,
+)
 from excite_solvers.control.evidence import Evidence
 from excite_solvers.control.params import CostParams, Matrix, size_limit
 from excite_solvers.control.riccati import estimate_lqr
-from excite_solvers.control.transitions import Transitions, spectral_radius
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.errors import InvalidInputError, NotIdentifiableError
 from excite_solvers.record import Record
 from excite_solvers.registry import batch_method, report_progress
 from excite_solvers.results import Finding
 from excite_solvers.results.control import ControllerResult
 from excite_solvers.schema import Floats
-
-CHUNK = 4096
 
 
 class LspiParams(CostParams):
@@ -35,17 +38,17 @@ class LspiParams(CostParams):
 def lspi(record: Record, params: LspiParams) -> ControllerResult:
     """An LQR gain learnt through its value function, by least-squares policy iteration.
 
-    The outputs, (samples, n), are the state. For the present ``K``, (m, n), least-squares temporal differences
-    fit a quadratic ``q(x, u) + J = x' Q x + u' R u + q(x+, K x+)``; the next ``K`` minimises ``q`` over ``u``.
-    The data are reduced once, so an iteration's cost is free of their number.
+    The outputs, (samples, n), are the state. For the present ``K``, (m, n), least-squares temporal
+    differences fit a quadratic ``q(x, u) + J = x' Q x + u' R u + q(x+, K x+)``; the next ``K`` minimises
+    ``q`` over ``u``. The data are reduced once, so an iteration's cost is free of their number.
 
     It needs several times the data of LQR on a fitted model, and with too few it can end on a destabilising
-    gain. It has no guarantee of its own: ``certified`` comes from a separate proof, which needs ``noise_bound``.
+    gain. It has no guarantee of its own: ``certified`` comes from a separate proof, given ``noise_bound``.
 
     References
     ----------
-    The method analysed by Tu and Recht, reconstructed from the outline in Sznaier, "Control Oriented Learning
-    in the Era of Big Data", section II-G.
+    A reconstruction from the outline in Sznaier, "Control Oriented Learning in the Era of Big Data",
+    section II-G (its reference 5).
     """
     evidence = Evidence(record, params)
     data = evidence.data
@@ -137,13 +140,13 @@ class Learner:
         step = np.column_stack([data.theta * self.scale, drift]) / self.scale[:n, None]
         step = np.vstack([step, np.eye(1, size, size - 1)])  # [x+, 1] = step @ z + residual
 
-        factor = np.zeros((0, width + (n + 1) * (n + 2) // 2))
-        for rows in self._rows(rest, whiten, step):
-            factor = np.linalg.qr(np.vstack([factor, rows]), mode="r")
+        factor = triangular_factor(self._rows(rest, whiten, step))
         surprise, _, rank, _ = np.linalg.lstsq(factor[:width, :width], factor[:width, width:], rcond=1e-7)
         self.lacking = width - int(rank)
         pairs = _unpack(np.eye(surprise.shape[1]), n + 1)
-        self.expected = _pack(step.T @ pairs @ step + whiten.T @ _unpack(surprise.T, size) @ whiten)
+        self.expected = _pack(
+            step.T @ pairs @ step + whiten.T @ _unpack(np.asarray(surprise.T), size) @ whiten
+        )
 
     def _rows(self, rest: Floats, whiten: Floats, step: Floats) -> Iterator[Floats]:
         """The features, beside what the linear fit misses of the next ones.
@@ -170,7 +173,7 @@ class Learner:
         ahead = _pack(policy.T @ _unpack(np.eye(width), size) @ policy) @ self.expected
         equations = np.eye(width) - ahead.T
         equations[:, -1] = np.eye(width)[-1]  # A constant in q cancels; its place goes to the mean cost.
-        H = _unpack(np.linalg.solve(equations, _pack(self.cost)), size)[:-1, :-1]
+        H = _unpack(np.asarray(np.linalg.solve(equations, _pack(self.cost))), size)[:-1, :-1]
         value = np.linalg.eigvalsh(loop.T @ H @ loop)
         if value[0] < -1e-6 * value[-1] or np.linalg.eigvalsh(H[n:, n:])[0] <= 0:
             return None

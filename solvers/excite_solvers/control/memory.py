@@ -7,13 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtrc
 
-from excite_solvers.control.transitions import Transitions, spectral_radius
+from excite_solvers.control.algebra import (
+    CHUNK,
+    spectral_radius,
+    triangular_factor,
+)
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.schema import Floats, Ints
 
 MOST_LAGS = 8
 MOST_COLUMNS = 120
 FALSE_ALARM = 1e-3
-CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -53,16 +57,17 @@ def _fit(data: Transitions, steps: Ints, lags: int) -> tuple[Floats, Floats]:
     """Each state's p-value for the earlier rows, and the taps."""
     size = data.n + data.m
     width = 1 + size * (lags + 1)
-    factor = np.zeros((0, width + data.n))
-    for part in np.split(steps, np.arange(CHUNK, len(steps), CHUNK)):
+
+    def rows(part: Ints) -> Floats:
         window = [data.regressors[part - lag] / data.spread for lag in range(lags + 1)]
-        rows = np.column_stack([np.ones(len(part)), *window, data.residuals[part]])
-        factor = np.linalg.qr(np.vstack([factor, rows]), mode="r")
+        return np.column_stack([np.ones(len(part)), *window, data.residuals[part]])
+
+    factor = triangular_factor(map(rows, np.split(steps, np.arange(CHUNK, len(steps), CHUNK))))
 
     def regress(columns: int) -> tuple[Floats, Floats, int]:
         weights, _, rank, _ = np.linalg.lstsq(factor[:, :columns], factor[:, width:], rcond=1e-11)
         squares = np.sum((factor[:, width:] - factor[:, :columns] @ weights) ** 2, axis=0)
-        return weights, squares + len(steps) * data.rounding**2, int(rank)
+        return np.asarray(weights), squares + len(steps) * data.rounding**2, int(rank)
 
     (_, before, base_rank), (weights, after, rank) = regress(1 + size), regress(width)
     added, left = max(rank - base_rank, 1), len(steps) - rank

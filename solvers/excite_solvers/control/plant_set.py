@@ -93,7 +93,7 @@ def likely_plants(data: Transitions, confidence: float) -> PlantSet:
 
 
 def nearby_plants(data: Transitions) -> PlantSet:
-    """About three standard errors in any one direction: the least that a gain must withstand to be offered."""
+    """About three standard errors in any one direction: the least that any offered gain withstands."""
     return PlantSet.around(data, data.noise_std * 3 / np.sqrt(data.n) + data.rounding * np.sqrt(data.count))
 
 

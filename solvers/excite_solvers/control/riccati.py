@@ -5,7 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from excite_solvers.control.transitions import Transitions, spectral_radius
+from excite_solvers.control.algebra import (
+    spectral_radius,
+)
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.schema import Floats
 
 

@@ -7,8 +7,12 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, solve_triangular
 
+from excite_solvers.control.algebra import (
+    lower_root,
+    stationary_covariance,
+)
 from excite_solvers.control.evidence import CONFIDENCE, Evidence
 from excite_solvers.control.params import CostParams, size_limit
 from excite_solvers.control.plant_set import PlantSet
@@ -21,7 +25,7 @@ from excite_solvers.control.synthesis import (
     static_cost_bound,
     static_gain,
 )
-from excite_solvers.control.transitions import Transitions, stationary_covariance
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method
 from excite_solvers.results import Finding
@@ -61,16 +65,16 @@ def robust_lqr(record: Record, params: RobustLqrParams) -> ControllerResult:
     """An LQR gain that withstands the error of its model, with that error estimated from the data.
 
     The outputs, (samples, n), are the state of ``x+ = A x + B u + c + w``. System-level synthesis minimises
-    the mean of ``x' Q x + u' R u`` on the least-squares estimate, subject to a small-gain condition that makes
-    ``K``, (m, n), stabilise every plant in a confidence ellipsoid, or in the set that ``noise_bound`` allows.
+    the mean of ``x' Q x + u' R u`` on the least-squares estimate, subject to a small-gain condition. It
+    makes ``K``, (m, n), stabilise every plant in a confidence ellipsoid, or that ``noise_bound`` allows.
 
     The confidence region takes ``w`` as white and the states as exact. Sensor noise or a hidden state biases
     it; where the residuals show either, the gain is not certified without ``noise_bound``.
 
     References
     ----------
-    The method of Dean, Mania, Matni, Recht and Tu, reconstructed from the outline in Sznaier, "Control
-    Oriented Learning in the Era of Big Data", section II-G.
+    A reconstruction from the outline in Sznaier, "Control Oriented Learning in the Era of Big Data",
+    section II-G (its reference 10).
     """
     evidence = Evidence(record, params, params.confidence)
     data = evidence.data
@@ -123,12 +127,14 @@ def _posed(
     std = _noise_std(data, plants)
     basis = np.diag(std)
     if K is not None:
-        basis = np.linalg.cholesky(stationary_covariance(data.closed_loop(K), basis**2))
+        basis = lower_root(stationary_covariance(data.closed_loop(K), basis**2))
     scaled, inputs = plants.in_coordinates(basis)
     both = block_diag(basis, np.diag(inputs))
     doubt = np.linalg.norm(np.diag(plants.left) / std) * plants.right @ both
     return (
-        RobustProblem(scaled.theta, np.linalg.solve(basis, np.diag(std)), doubt, both.T @ W @ both),
+        RobustProblem(
+            scaled.theta, solve_triangular(basis, np.diag(std), lower=True), doubt, both.T @ W @ both
+        ),
         basis,
         inputs,
     )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from excite_solvers.control.algebra import (
+    lower_root,
+)
 from excite_solvers.control.certificate import Candidate, recheck, solve_s_lemma
 from excite_solvers.control.evidence import Evidence
 from excite_solvers.control.params import ControlParams, size_limit
@@ -27,11 +28,11 @@ def s_lemma(record: Record, params: ControlParams) -> ControllerResult:
 
     References
     ----------
-    The matrix S-lemma of van Waarde, Camlibel and Mesbahi, reconstructed from the outline in Sznaier,
-    "Control Oriented Learning in the Era of Big Data", section II-G.
+    A reconstruction from the outline in Sznaier, "Control Oriented Learning in the Era of Big Data",
+    section II-G (its reference 27).
     """
     evidence = Evidence(record, params)
-    basis = np.linalg.cholesky(evidence.data.reach)
+    basis = lower_root(evidence.data.reach)
 
     def attempt(plants: PlantSet) -> Candidate | None:
         candidate = solve_s_lemma(plants, basis)

@@ -6,9 +6,14 @@ import numpy as np
 from pydantic import Field
 
 from excite_solvers import convex
+from excite_solvers.control.algebra import (
+    lower_root,
+    spectral_radius,
+    triangular_factor,
+)
 from excite_solvers.control.evidence import Evidence
 from excite_solvers.control.params import SOURCE_HELP, ControlParams, NoiseSource, size_limit
-from excite_solvers.control.transitions import Transitions, spectral_radius
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.errors import SolverError
 from excite_solvers.record import Record
 from excite_solvers.registry import batch_method
@@ -26,7 +31,8 @@ def stabilize(record: Record, params: StabilizeParams) -> ControllerResult:
 
     With the measured states ``Z0`` and ``Z1``, (n, T) and one tick apart, and the inputs ``U0``, maximise
     ``alpha`` over ``Q`` and the symmetric ``P = Z0 Q``, subject to
-    ``[[P - alpha Z1 Z1', Z1 Q], [(Z1 Q)', P]] >= 0`` and ``[[I, Q], [Q', P]] >= 0``. Then ``K = U0 Q inv(P)``.
+    ``[[P - alpha Z1 Z1', Z1 Q], [(Z1 Q)', P]] >= 0`` and ``[[I, Q], [Q', P]] >= 0``.
+    Then ``K = U0 Q inv(P)``, of shape (m, n).
 
     The design does not use ``noise_bound``, and on noisy data the SDP is feasible even if no gain stabilises
     the plant. Only ``certified`` tells: it comes from a separate proof over all plants within the bound.
@@ -51,7 +57,7 @@ def _levelled(data: Transitions, table: Floats) -> Floats:
     In a record that blows up, the last states dwarf what the inputs can do, and ``alpha`` vanishes.
     """
     table = table - table[0] * data.offset
-    distance = np.linalg.norm(np.linalg.solve(np.linalg.cholesky(data.reach), table[:, : data.n].T), axis=0)
+    distance = np.linalg.norm(np.linalg.solve(lower_root(data.reach), table[:, : data.n].T), axis=0)
     weights = 1 / np.maximum(1, distance)
     return (table - data.offset * np.average(table, axis=0, weights=weights**2)) * weights[:, None]
 
@@ -60,12 +66,12 @@ def widest_margin(table: Floats, n: int) -> tuple[Floats, float] | None:
     """``K`` and ``alpha`` for the rows ``[z, u, z+]``, from a problem whose size is free of their number.
 
     ``Q`` matters only within the span of the data, so their triangular factor stands in for them. And
-    ``alpha`` is the same in any coordinates of the state; in those that whiten ``Z0``, ``Q`` starts with ``P``.
+    ``alpha`` is the same in any coordinates of the state; where ``Z0`` is white, ``Q`` starts with ``P``.
     """
     import cvxpy as cp
 
     m = table.shape[1] - 2 * n
-    factor = np.linalg.qr(table, mode="r").T
+    factor = triangular_factor([table]).T
     basis, U0 = factor[:n, :n], factor[n : n + m]
     Z1 = np.linalg.solve(basis, factor[n + m :])
 
@@ -82,5 +88,5 @@ def widest_margin(table: Floats, n: int) -> tuple[Floats, float] | None:
         return None
     if best <= 1e-8 or np.linalg.eigvalsh(np.asarray(P.value))[0] <= 0:
         return None
-    pushed = U0 @ Q.value
-    return np.linalg.solve((basis @ P.value).T, pushed.T).T, best
+    pushed = U0 @ np.asarray(Q.value)
+    return np.linalg.solve((basis @ np.asarray(P.value)).T, pushed.T).T, best

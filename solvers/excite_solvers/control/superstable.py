@@ -8,11 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from excite_solvers.control.algebra import (
+    spectral_radius,
+)
 from excite_solvers.control.certificate import LARGEST_RATE, Certificate
 from excite_solvers.control.evidence import Evidence
 from excite_solvers.control.params import ControlParams, PerChannel, per_state, size_limit
 from excite_solvers.control.polytope import LinearProgram, Polytope
-from excite_solvers.control.transitions import Transitions, spectral_radius
+from excite_solvers.control.transitions import Transitions
 from excite_solvers.errors import InvalidInputError
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method, report_progress
@@ -61,8 +64,8 @@ def superstable(record: Record, params: SuperstableParams) -> ControllerResult:
 
     References
     ----------
-    The method of Dai and Sznaier, reconstructed from the outline in Sznaier, "Control Oriented Learning in
-    the Era of Big Data", section II-G.
+    A reconstruction from the outline in Sznaier, "Control Oriented Learning in the Era of Big Data",
+    section II-G (its reference 28).
     """
     evidence = Evidence(record, params)
     data, bound = evidence.data, evidence.bound

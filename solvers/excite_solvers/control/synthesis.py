@@ -9,6 +9,9 @@ import numpy as np
 from scipy.linalg import eigvals, solve_discrete_lyapunov
 
 from excite_solvers import convex
+from excite_solvers.control.algebra import (
+    spectral_radius,
+)
 from excite_solvers.errors import SolverError
 from excite_solvers.schema import Floats
 
@@ -18,7 +21,7 @@ LOOSEST_GAMMA = 0.999
 
 
 class RobustProblem(NamedTuple):
-    """The plants ``theta + noise_root @ delta @ doubt`` with ``|delta| <= 1``, and the cost ``[x; u]' W [x; u]``.
+    """Plants ``theta + noise_root @ delta @ doubt`` with ``|delta| <= 1``, and a cost ``W`` on ``[x; u]``.
 
     The noise has the covariance ``noise_root @ noise_root'``. For unit noise and errors in ``A`` and ``B`` of
     spectral norms ``eA`` and ``eB``, ``doubt`` is ``sqrt(2) diag(eA I, eB I)``.
@@ -35,7 +38,7 @@ class RobustProblem(NamedTuple):
 
 
 def static_gain(problem: RobustProblem, gamma: float) -> tuple[Floats, float] | None:
-    """The cheapest gain whose loop through the uncertainty has a gain within ``gamma``, and its cost bound."""
+    """The cheapest gain whose loop through the uncertainty stays within ``gamma``, and its cost bound."""
     import cvxpy as cp
 
     n, size = problem.theta.shape
@@ -62,11 +65,11 @@ def static_gain(problem: RobustProblem, gamma: float) -> tuple[Floats, float] | 
 def static_cost_bound(problem: RobustProblem, K: Floats) -> float | None:
     """The cost that ``K`` cannot exceed on any plant of the set, computed without the SDP.
 
-    It is the nominal cost over ``(1 - g)^2``, where ``g`` is the peak gain of the loop through the uncertainty.
+    It is the nominal cost over ``(1 - g)^2``, with ``g`` the peak gain of the loop through the doubt.
     """
     loop = np.vstack([np.eye(K.shape[1]), K])
     closed, noise = problem.theta @ loop, problem.noise_root @ problem.noise_root.T
-    if np.abs(np.linalg.eigvals(closed)).max() >= 1:
+    if spectral_radius(closed) >= 1:
         return None
     gain = _peak_gain(closed, problem.noise_root, problem.doubt @ loop)
     nominal = np.trace(loop.T @ problem.W @ loop @ solve_discrete_lyapunov(closed, noise))

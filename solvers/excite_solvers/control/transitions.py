@@ -6,6 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from excite_solvers.control.algebra import (
+    spectral_radius,
+    stationary_covariance,
+)
 from excite_solvers.errors import InvalidInputError, NotIdentifiableError
 from excite_solvers.record import Record
 from excite_solvers.results import Finding
@@ -115,8 +119,8 @@ class Transitions:
         if self.freedom < 0:
             hint = ", or set offset to false if x = 0, u = 0 is an equilibrium"
             raise NotIdentifiableError(
-                f"The record has {self.count} complete transitions and needs at least "
-                f"{self.count - self.freedom}. Record more{hint if self.offset and self.freedom == -1 else ''}."
+                f"The record has {self.count} complete transitions, and {self.count - self.freedom} are "
+                f"needed. Record more{hint if self.offset and self.freedom == -1 else ''}."
             )
         self.regressors, self.targets = self.series[self.rows], self.series[self.rows + 1, : self.n]
         size, target_size = np.abs(self.regressors).max(axis=0), np.abs(self.targets).max(axis=0)
@@ -170,15 +174,3 @@ class Transitions:
                 f"{spikes} spikes were left out, with the {before - self.count} transitions around them."
             )
             self.findings.append(Finding(code="spikes", message=message))
-
-
-def spectral_radius(matrix: Floats) -> float:
-    return float(np.abs(np.linalg.eigvals(matrix)).max())
-
-
-def stationary_covariance(A: Floats, noise: Floats) -> Floats:
-    """``X = A X A' + noise`` for a stable ``A``, kept well enough conditioned to serve as coordinates."""
-    X, power = noise, A
-    for _ in range(30):  # Doubling sums positive terms, so unlike a linear solve it ignores the units.
-        X, power = X + power @ X @ power.T, power @ power
-    return (X + X.T) / 2 + 1e-8 * np.diag(np.diag(X))

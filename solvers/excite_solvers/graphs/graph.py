@@ -67,10 +67,11 @@ def _limit(shape: Shape, params: GraphParams) -> str | None:
 def graph(record: Record, params: GraphParams) -> GraphResult:
     """Which signals drive which: a sparse dynamical graph, with known or unknown outside inputs.
 
-    The nodes are the outputs, (samples, n); the inputs, if any, are the known outside inputs. Each node obeys
+    The nodes are the outputs, (samples, n); any inputs are the known outside inputs. Each node obeys
     ``x_j[t] = sum(c_ji[k] x_i[t-k]) + sum(b_jl[k] u_l[t-k]) + d_j[t] + e_j[t]`` over ``k = 1..lags``, where
-    ``d_j`` drifts slowly or makes a few steps and ``e_j`` is white. Frank-Wolfe minimises the squared error subject to
-    ``sum_i max_k |c_ji[k]| <= tau``; its support is then refitted and pruned. An edge is a block ``c_ji``.
+    ``d_j`` drifts slowly or makes a few steps, and ``e_j`` is white. Frank-Wolfe minimises the squared error
+    subject to ``sum_i max_k |c_ji[k]| <= tau``; its support is then refitted and pruned. An edge is a block
+    ``c_ji`` that remains.
 
     An edge means that one signal's past helps to predict another. Sensor noise, a hidden node that drives
     several others, and coupling faster than one tick can each show as edges that are not physical.
@@ -143,8 +144,8 @@ def _twins(lagged: Lagged) -> list[Finding]:
         Finding(
             code="duplicate_channel",
             channel=lagged.names[second],
-            message=f"{lagged.names[second]} is a copy of {lagged.names[alike[:, second].argmax()]}, so an edge "
-            "from one may belong to the other.",
+            message=f"{lagged.names[second]} is a copy of {lagged.names[alike[:, second].argmax()]}, so "
+            "an edge from one may belong to the other.",
         )
         for second in np.flatnonzero(alike.any(axis=0))
     ]
@@ -162,7 +163,7 @@ def _shared_noise(lagged: Lagged, fits: list[NodeFit]) -> list[Finding]:
         return []
     names = ", ".join(f"{lagged.names[first]} and {lagged.names[second]}" for first, second in pairs[:5])
     message = (
-        f"The errors of {names}{' and others' if len(pairs) > 5 else ''} move together. A hidden common cause, "
-        "or coupling faster than one tick, links them, and edges between them may not be physical."
+        f"The errors of {names}{' and others' if len(pairs) > 5 else ''} move together. A hidden common "
+        "cause, or coupling faster than one tick, links them, so their edges may not be physical."
     )
     return [Finding(code="shared_disturbance", message=message)]

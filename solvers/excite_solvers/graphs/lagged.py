@@ -107,7 +107,7 @@ class Lagged:
         return np.hstack(columns)
 
     def _polynomials(self, rows: Ints, degree: int) -> Floats:
-        return legvander(2 * rows / (len(self.series) - 1) - 1, degree)[:, 1:]
+        return np.asarray(legvander(2 * rows / (len(self.series) - 1) - 1, degree)[:, 1:])
 
     def _chunks(self) -> Iterator[tuple[int, Floats]]:
         for start in range(0, len(self.rows), CHUNK):
@@ -128,12 +128,12 @@ class Lagged:
             self._note("gaps", f"{missing.sum()} values are missing; no final fit uses an equation with one.")
         spikes = wild_values(series[:, self.nodes :], series[:, : self.nodes])
         series[:, : self.nodes][spikes] = np.nan
-        for node in np.flatnonzero(spikes.any(axis=0)):
+        for node in np.flatnonzero(spikes.any(axis=0)).tolist():
             self._note("spikes", f"{spikes[:, node].sum()} spikes in {self.names[node]} were left out.", node)
 
         self.mean, self.scale = np.nanmean(series, axis=0), np.nanstd(series, axis=0)
         still = np.nanmax(series, axis=0) == np.nanmin(series, axis=0)
-        for channel in np.flatnonzero(still):
+        for channel in np.flatnonzero(still).tolist():
             self._note(
                 "constant_channel", f"{self.names[channel]} never changes, so it has no edges.", channel
             )

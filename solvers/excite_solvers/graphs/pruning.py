@@ -15,7 +15,7 @@ RIDGE = 1e-12
 
 
 def edge_prices(lags: int, chance: float) -> Floats:
-    """For 0 to ``lags`` lags, a doubled log-likelihood ratio. Noise exceeds any of them with about this chance."""
+    """For 0 to ``lags`` lags, a doubled log-likelihood ratio. Noise beats any with about this chance."""
     independent_tries = lags**0.7  # The nested tests overlap; a test holds this to simulation.
     return np.append(0, chdtri(np.arange(1, lags + 1), chance / independent_tries))
 
@@ -83,7 +83,7 @@ class _Fit:
         self.explained = self.whitener @ regression.cross.ravel()[self.columns]
         # Below the floor, a better fit is an artefact of the ridge or of rounding.
         self.floor = self.ridge * max(regression.freedom, 1000)
-        self.squares = max(regression.energy - self.explained @ self.explained, 0) + self.floor
+        self.squares = max(float(regression.energy - self.explained @ self.explained), 0.0) + self.floor
         self.change = np.arange(self.lags + 1) - orders[:, None]
 
     def losses(self) -> Floats:

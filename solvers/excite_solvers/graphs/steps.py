@@ -33,7 +33,7 @@ def step_price(rows: int) -> float:
 
 
 def find_steps(table: Floats, cuts: Ints, discount: float = 1.0) -> Ints:
-    """Alternate, from ``cuts``, between the regression of ``table``'s last column on the others and its steps."""
+    """From ``cuts``, fit in turn ``table``'s last column on the others, and the steps of what remains."""
     rows, products = len(table), table.T @ table
     for _ in range(4):
         means, lengths = levels(table, cuts)

@@ -81,5 +81,6 @@ class ControllerResult(Result):
             verdict = "certified" if self.fir.certified else "NOT certified"
             lines.append(f"FIR controller of {len(self.fir.Px)} taps: {verdict}")
         lines += [f"Assumes: {assumption}" for assumption in self.assumptions]
-        lines += [f"{finding.code}: {finding.message}" for finding in self.findings]
+        if self.findings:
+            lines += ["Findings:", *(f"  {finding.message}" for finding in self.findings)]
         return "\n".join(lines)

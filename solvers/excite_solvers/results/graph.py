@@ -18,7 +18,10 @@ class OutsideStep(Document):
 
 
 class GraphResult(Result):
-    """``y[t] = offset + sum(coefficients[k] y[t-1-k] + input_coefficients[k] u[t-1-k]) + outside + noise``."""
+    """``y[t] = offset + sum(coefficients[k] y[t-1-k] + input_coefficients[k] u[t-1-k]) + d + e``.
+
+    ``d`` is the unknown outside input, a drift plus steps, and ``e`` is white noise.
+    """
 
     kind: str = "graph"
     dt: float
