@@ -6,14 +6,13 @@ import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import orjson
 from pydantic import BaseModel
 
-from excite.logs import csv_header
+from excite.logs import csv_names
 from excite_solvers.errors import InvalidInputError
 from excite_solvers.results import LinearModel, Result
 
@@ -52,11 +51,8 @@ def check_suffix(path: str | os.PathLike[str], suffixes: tuple[str, ...]) -> str
 def _to_csv(result: Any, **forms: BaseModel) -> bytes:
     if getattr(result, "kind", None) != "design":
         raise InvalidInputError("Only a designed input is a table. Save this as .json or .mat.")
-    rows = (
-        f"{seq},{seq * result.dt:.15g},{','.join(map(repr, u))}\n" for seq, u in enumerate(result.u.tolist())
-    )
-    named: Any = SimpleNamespace(inputs=[SimpleNamespace(name=name) for name in result.inputs], outputs=[])
-    return csv_header(named) + "".join(rows).encode()
+    rows = (f"{k * result.dt:.15g},{','.join(map(repr, u))}\n" for k, u in enumerate(result.u.tolist()))
+    return csv_names(["time (s)", *result.inputs]) + "".join(rows).encode()
 
 
 def _to_mat(result: Result | LinearModel, **forms: BaseModel) -> bytes:

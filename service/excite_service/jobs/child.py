@@ -18,13 +18,12 @@ from typing import Any
 
 import orjson
 
-from excite_service.pool import _become_child as become_child
+from excite_service.pool import CONTEXT, become_child
 from excite_service.settings import Settings
 from excite_solvers.errors import Error, TooLargeError
 
 logger = logging.getLogger(__name__)
 
-CONTEXT: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
 
 _WATCH_SECONDS = 0.1
 # A child whose parent cannot stop it stops itself, this long after its time is up.

@@ -12,33 +12,34 @@ from excite_solvers.errors import InvalidInputError
 from excite_solvers.record import Record
 from excite_solvers.results import LinearModel, Response
 
-_MOST_BODES = 4
+_ACROSS = 3
+_MOST_SPECTRA = 4
 
 
 def draw_model(figure: Any, result: Any, record: Record | None) -> None:
     model: LinearModel = getattr(result, "model", result)
-    within = "" if model.accuracy is None else f", response within {100 * model.accuracy:.2g} %"
+    known = model.accuracy is not None and model.accuracy < 0.995
+    within = f", response within {100 * (model.accuracy or 0):.2g} %" * known
     figure.suptitle(f"Order {model.order} model: {model.verdict}{within}", fontweight="bold")
-    bodes = min(len(model.outputs), _MOST_BODES) if model.response else 0
-    heights = [0.6 + 1.6 * min(len(model.outputs), panels.MOST_CHANNELS)] * bool(record)
-    heights += [4.4] * (1 + bodes // 3)
+    outputs = min(len(model.outputs), panels.MOST_CHANNELS)
+    bodes = outputs if model.response else 0
+    heights = [0.6 + 1.6 * outputs] * bool(record) + [4.4] * (1 + bodes // _ACROSS)
     figure.set_size_inches(11, 0.3 + sum(heights))
     rows = list(np.atleast_1d(figure.subfigures(len(heights), height_ratios=heights)))
     if record:
         _compare(rows.pop(0), result, model, record)
-    # Three places to a row: a Bode plot for each output, then the poles.
-    first, second = [row.add_gridspec(2, min(3, bodes + 1)) for row in (rows[0], rows[-1])]
-    places = [(rows[0], first, column) for column in range(min(3, bodes + 1))]
-    places += [(rows[-1], second, column) for column in range(bodes - 2)]
-    for output, (row, grid, column) in enumerate(places[:-1]):
+    # A Bode plot for each output, then the poles.
+    grids = [row.add_gridspec(2, min(_ACROSS, bodes + 1)) for row in rows]
+    for output in range(bodes):
         assert model.response is not None
-        gain = row.add_subplot(grid[0, column])
-        _responses(gain, row.add_subplot(grid[1, column], sharex=gain), model.response, model, output)
+        row, column = divmod(output, _ACROSS)
+        gain = rows[row].add_subplot(grids[row][0, column])
+        phase = rows[row].add_subplot(grids[row][1, column], sharex=gain)
+        _responses(gain, phase, model.response, model, output)
     if len(model.outputs) > bodes > 0:
         rows[-1].supxlabel(f"Responses of the first {bodes} of {len(model.outputs)} outputs.", fontsize=9)
-    row, grid, column = places[-1]
     values = np.array([complex(pole) for pole in model.poles])
-    panels.poles(row.add_subplot(grid[:, column]), "Poles", {"poles": values})
+    panels.poles(rows[-1].add_subplot(grids[-1][:, bodes % _ACROSS]), "Poles", {"poles": values})
 
 
 def _compare(figure: Any, result: Any, model: LinearModel, record: Record) -> None:
@@ -61,7 +62,8 @@ def _responses(gain: Any, phase: Any, response: Response, named: Any, output: in
     for index, name in enumerate(named.inputs[: panels.MOST_CHANNELS]):
         error = None if response.error is None else response.error[hz > 0, output, index]
         value = response.value[hz > 0, output, index]
-        panels.bode(gain, phase, hz[hz > 0], value, error, color=f"C{index}", label=panels.text(name))
+        style = {"color": f"C{index}", "label": panels.text(name)}
+        panels.bode(gain, phase, hz[hz > 0], value, error, named.delay[index] * named.dt, **style)
     bands = "" if response.error is None else ", 95 % bands"
     gain.set_title(f"To {panels.text(named.outputs[output])}{bands}", loc="left")
     gain.set_ylabel("gain (dB)")
@@ -71,7 +73,7 @@ def _responses(gain: Any, phase: Any, response: Response, named: Any, output: in
 
 
 def draw_spectrum(figure: Any, result: Any, record: Record | None) -> None:
-    outputs = result.outputs[:_MOST_BODES]
+    outputs = result.outputs[:_MOST_SPECTRA]
     some = "" if outputs == result.outputs else f" (first {len(outputs)} of {len(result.outputs)} outputs)"
     figure.suptitle(f"Frequency response: {result.verdict}{some}", fontweight="bold")
     figure.set_size_inches(4 + 3.5 * len(outputs), 7)

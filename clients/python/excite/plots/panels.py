@@ -20,7 +20,6 @@ STYLE: Any = {
     "lines.linewidth": 1.2,
     "text.usetex": False,
 }
-MEASURED = "0.6"
 MOST_CHANNELS = 8
 _BUCKETS = 2000
 
@@ -62,8 +61,12 @@ def signals(
     panels = list(figure.subplots(len(labels), sharex=True, squeeze=False)[:, 0])
     for index, (axes, name) in enumerate(zip(panels, labels, strict=True)):
         for label, runs in series.items():
-            color = MEASURED if label == "measured" else "C0"
-            line(axes, dt, np.concatenate([run[:, index] for run in runs]), color=color, label=label, **style)
+            look = (
+                {"color": "0.65", "linewidth": 2.2}
+                if label == "measured"
+                else {"color": "C0", "linewidth": 1}
+            )
+            line(axes, dt, np.concatenate([run[:, index] for run in runs]), label=label, **look, **style)
         for edge in np.cumsum([len(run) for run in runs])[:-1][:100]:
             axes.axvline(edge * dt, color="0.3", linewidth=0.6, linestyle=":")
         axes.set_title(f"{name}{notes[index] if notes else ''}", loc="left")
@@ -74,9 +77,12 @@ def signals(
     return panels
 
 
-def bode(gain: Any, phase: Any, hz: Floats, value: Complexes, error: Floats | None, **style: Any) -> None:
+def bode(
+    gain: Any, phase: Any, hz: Floats, value: Complexes, error: Floats | None, delay: float, **style: Any
+) -> None:
     """The true response lies in a disc around each value, which bounds both its gain and its phase."""
-    size, angle = np.abs(value), np.degrees(np.unwrap(np.angle(np.nan_to_num(value))))
+    lag = 2 * np.pi * hz * delay  # Dead time turns the phase too fast to follow between two frequencies.
+    size, angle = np.abs(value), np.degrees(np.unwrap(np.angle(np.nan_to_num(value)) + lag) - lag)
     angle -= 360 * (angle[0] > 135)  # A negative gain starts at -180, whichever side noise puts it on.
     gain.semilogx(hz, _decibels(size), **style)
     phase.semilogx(hz, angle, **style)
