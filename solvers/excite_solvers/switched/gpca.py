@@ -13,7 +13,7 @@ from excite_solvers.registry import batch_method
 from excite_solvers.results.switched import SwitchedResult
 from excite_solvers.schema import Floats
 from excite_solvers.switched.identify import Problem, SwitchedParams
-from excite_solvers.switched.points import Points, distances, leading_one, spread
+from excite_solvers.switched.points import Points, distances, fit_groups, leading_one, spread
 from excite_solvers.switched.veronese import Veronese, monomial_limit
 
 
@@ -43,17 +43,31 @@ def gpca(record: Record, params: GpcaParams) -> SwitchedResult:
     problem = Problem(record, params, monomial_limit)
     points = problem.points
     veronese = Veronese(points.dimension, problem.count)
+    r = points.r[spread(len(points), 2000)]
+    basis = _telling_polynomials(veronese, r, points.noisy)
     polynomials = []
     if params.denoise in ("auto", "none"):
-        polynomials.append(np.linalg.svd(veronese.root(points.r))[2][-1])
+        polynomials.append(basis @ np.linalg.svd(veronese.root(points.r) @ basis)[2][-1])
     if params.denoise != "none":
         moments = NoisyMoments(points, veronese)
         families = ("gaussian", "uniform") if params.denoise == "auto" else (params.denoise,)
-        polynomials += [moments.denoise(family)[0] for family in families]
-    r = points.r[spread(len(points), 2000)]
-    answers = [_factor(veronese, each, r, points.noisy, problem.count) for each in polynomials]
+        polynomials += [moments.denoise(family, basis)[0] for family in families]
+    few_levels = basis.shape[1] < basis.shape[0]
+    answers = [
+        _choose(_candidates(veronese, each, r, points.noisy, few_levels), r, points.noisy, problem.count)
+        for each in polynomials
+    ]
     best = min(answers, key=lambda normals: distances(r, normals, points.noisy).min(axis=1).mean())
     return problem.finish(points.nearest(best))
+
+
+def _telling_polynomials(veronese: Veronese, r: Floats, noisy: int) -> Floats:
+    """A basis without the polynomials that vanish whatever the output, as ``u^2 - 1`` does for a binary input."""
+    size = len(veronese.weights)
+    scrambled = np.resize(r, (max(len(r), 2 * size), r.shape[1]))
+    scrambled[:, :noisy] = np.random.default_rng(0).standard_normal((len(scrambled), noisy))
+    _, singular, directions = np.linalg.svd(veronese.root(scrambled))
+    return np.asarray(directions[singular > 1e-10 * singular[0]].T)
 
 
 class NoisyMoments:
@@ -99,12 +113,15 @@ class NoisyMoments:
                 shifted = shifted[lowered]
         return np.asarray(moments[self.where] * self.weights)
 
-    def denoise(self, family: str) -> tuple[Floats, float]:
-        """The null vector at the least noise that makes the matrix singular, and that noise."""
+    def denoise(self, family: str, basis: Floats) -> tuple[Floats, float]:
+        """The null vector within ``basis`` at the least noise that gives one, and that noise."""
         from scipy.optimize import brentq
 
+        def matrix(sigma: float) -> Floats:
+            return basis.T @ self.corrected(family, sigma) @ basis
+
         def lowest(sigma: float) -> float:
-            return float(np.linalg.eigvalsh(self.corrected(family, sigma))[0])
+            return float(np.linalg.eigvalsh(matrix(sigma))[0])
 
         sigma = 0.0
         if lowest(0.0) > 0:
@@ -113,15 +130,27 @@ class NoisyMoments:
                     sigma = brentq(lowest, sigma, above, rtol=1e-6)
                     break
                 sigma = above
-        return np.linalg.eigh(self.corrected(family, sigma))[1][:, 0], sigma
+        return basis @ np.linalg.eigh(matrix(sigma))[1][:, 0], sigma
 
 
-def _factor(veronese: Veronese, polynomial: Floats, r: Floats, noisy: int, count: int) -> Floats:
-    """Of the polynomial's gradients at the points, the ``count`` that together lie nearest to all."""
-    gradients = veronese.gradients(polynomial, r[spread(len(r), 400)])
-    sizes = np.linalg.norm(gradients, axis=1)
+def _candidates(veronese: Veronese, polynomial: Floats, r: Floats, noisy: int, few_levels: bool) -> Floats:
+    """Normals, from the polynomial's gradient at some of the points."""
+    r = r[spread(len(r), 400)]
+    gradients = veronese.gradients(polynomial, r)
+    sizes = np.linalg.norm(gradients[:, :noisy], axis=1)
     # Small gradients come from where hyperplanes meet, and point anywhere.
-    candidates = leading_one(gradients[sizes >= np.quantile(sizes, 0.25)])
+    clear = sizes >= np.quantile(sizes, 0.25)
+    r, normals = r[clear], leading_one(gradients[clear])
+    if not few_levels:
+        return normals
+    # The slope along an input of few levels is arbitrary, so fit the points that agree in the other slopes.
+    gaps = np.linalg.norm(normals[:, None, :noisy] - normals[:, :noisy], axis=2)
+    alike = np.argsort(gaps)[:, : max(2 * r.shape[1], len(r) // (3 * veronese.factors.shape[1]))]
+    return fit_groups([r[rows] for rows in alike], noisy)
+
+
+def _choose(candidates: Floats, r: Floats, noisy: int, count: int) -> Floats:
+    """The ``count`` normals whose hyperplanes together lie nearest to the points."""
     table = distances(r, candidates, noisy).T
 
     def with_each(chosen: list[int]) -> Floats:

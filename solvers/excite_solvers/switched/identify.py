@@ -58,7 +58,7 @@ def size_limit(shape: Shape, params: SwitchedParams) -> str | None:
     modes, dimension = params.size(shape)
     parameters = modes * (dimension - 1)
     if parameters > MOST_PARAMETERS:
-        return f"{parameters} parameters is past the limit of {MOST_PARAMETERS}. Use fewer modes, lags or inputs."
+        return f"{parameters} parameters is past the limit of {MOST_PARAMETERS}. Use fewer modes or lags."
     if shape.samples * parameters > MOST_CELLS:
         return (
             f"With {parameters} parameters the limit is {MOST_CELLS // parameters:,} samples. "
@@ -164,10 +164,15 @@ class Problem:
                 f"{outliers} equations fit no mode and were left out of the fit. They are spikes, or belong "
                 "to a further mode; see residual.",
             )
-        dynamic = slice(points.dimension - 1 - points.offset)
-        sizes = np.linalg.norm(estimate.modes.normals[:, 1:][:, dynamic], axis=1)
-        if (np.linalg.norm(estimate.std[:, dynamic], axis=1) > 0.2 * sizes).any():
-            self.note("uncertain", "A mode is known to worse than 20 %; see theta_std. Record longer.")
+        # The input's coefficients are judged by themselves, since they may be far smaller than the others.
+        b = slice(points.na, points.dimension - 1 - points.offset)
+        sizes = np.linalg.norm(estimate.modes.normals[:, 1:][:, b], axis=1)
+        if (estimate.std[:, : points.na] > 0.1).any() or (
+            np.linalg.norm(estimate.std[:, b], axis=1) > 0.2 * sizes
+        ).any():
+            self.note(
+                "uncertain", "A mode is only roughly known; see theta_std. Record longer, or excite more."
+            )
         return estimate
 
     def _result(self, modes: Modes, estimate: Estimate | None, evidence: dict[str, Any]) -> SwitchedResult:

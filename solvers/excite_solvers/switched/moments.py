@@ -81,7 +81,7 @@ def moments(record: Record, params: MomentsParams) -> SwitchedResult:
         start = None
         if normals is not None:
             pinned_first = np.argsort(np.abs(normals @ points.r[working[pinned]]))
-            start = leading_one(np.linalg.solve(whitener, normals[pinned_first].T).T)
+            start = leading_one(normals[pinned_first] @ np.linalg.inv(whitener).T)
         relaxation = Relaxation(x[working], max(bound, _SOLVABLE), problem.count, pinned)
         beta, ratio = relaxation.reweight(start)
         normals = leading_one(beta @ whitener.T)
@@ -136,7 +136,7 @@ class Relaxation:
             last = last - z[own[:, mode]]
         self.constraints += within_bound(last, free, count - 1)
         if count == 2:
-            # One error is within the bound, so |e1 e2| <= bound max(|e1|, |e2|) <= bound (1 + e1^2 + e2^2) / 2.
+            # One of the two errors is within the bound, so |e1 e2| <= bound (1 + e1^2 + e2^2) / 2.
             pairs = (x[:, :, None] * x[:, None, :]).reshape(len(x), -1)
             first, cross, second = (
                 pairs @ z[shared[np.ix_(self.columns[i], self.columns[k])].ravel()]
@@ -162,10 +162,11 @@ class Relaxation:
         for _ in range(15 if start is None else 5):
             self.weight.value = weight / np.linalg.norm(weight, 2)
             convex.solve(self.problem, "The moment relaxation", **self._solver())
-            values, vectors = np.linalg.eigh(self.shared.value)
+            shared = np.asarray(self.shared.value)
+            values, vectors = np.linalg.eigh(shared)
             if (ratio := max(float(values[-2] / values[-1]), 0.0)) < RANK_ONE:
                 break
-            weight = np.linalg.inv(self.shared.value + values[-2] * identity)
+            weight = np.linalg.inv(shared + values[-2] * identity)
         return leading_one(vectors[self.columns, -1]), ratio
 
     def _solver(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Points:
         """The complete rows; with ``lags``, only those that a model of that order could also use."""
         values = signals.standard() if offset else signals.values / signals.scale
         ticks = np.flatnonzero(signals.age >= max(na, nb, lags))
-        missing = np.isnan(values).any(axis=1)
+        missing = np.asarray(np.isnan(values).any(axis=1))
         for lag in range(1, lags + 1):
             ticks = ticks[~missing[ticks - lag]]
         columns = [values[ticks - lag, 0] for lag in range(na + 1)]

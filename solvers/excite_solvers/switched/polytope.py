@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from excite_solvers.errors import SolverError
-from excite_solvers.schema import Floats, Ints
+from excite_solvers.schema import Floats
 
 
-def minimise(cost: Floats, faces: Floats, limits: Floats, radius: float) -> tuple[Floats, Ints]:
-    """Minimise ``cost @ x`` over ``faces @ x <= limits``, ``|x| <= radius``; also name the faces that bind.
+def minimise(cost: Floats, faces: Floats, limits: Floats, radius: float) -> tuple[Floats, Floats]:
+    """Minimise ``cost @ x`` over ``faces @ x <= limits``, ``|x| <= radius``, and give the multipliers.
 
     Few of the faces matter, so they are added as they are violated, and time is linear in their number.
     """
@@ -29,14 +29,16 @@ def minimise(cost: Floats, faces: Floats, limits: Floats, radius: float) -> tupl
         excess[rows] = 0.0
         violated = np.flatnonzero(excess > 1e-7)
         if not len(violated):
-            return found.x, rows[found.ineqlin.marginals < -1e-10]
+            multipliers = np.zeros(len(faces))
+            multipliers[rows] = np.maximum(-found.ineqlin.marginals, 0.0)
+            return found.x, multipliers
         rows = np.concatenate([rows, violated[np.argsort(-excess[violated])[:batch]]])
 
 
 def minimax_fit(phi: Floats, target: Floats) -> Floats:
     """The ``theta`` with the least ``max |target - phi @ theta|``."""
     left, singular, right = np.linalg.svd(phi, full_matrices=False)
-    rank = np.count_nonzero(singular > 1e-12 * singular[0])
+    rank = int(np.sum(singular > 1e-12 * singular[0]))
     basis = left[:, :rank] * np.sqrt(len(phi))
     weights = basis.T @ target / len(phi)
     errors = target - basis @ weights

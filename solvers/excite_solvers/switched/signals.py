@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from excite_solvers.errors import NotIdentifiableError
-from excite_solvers.record import Record
+from excite_solvers.estimation.wild import wild_values
+from excite_solvers.record import Record, Run
 from excite_solvers.results import Finding
 from excite_solvers.schema import Bools, Floats, Ints
 
@@ -30,18 +30,23 @@ class Signals:
         values = np.vstack([np.hstack([run.y, run.u]) for run in record.runs])
         age = np.concatenate([np.arange(len(run.y)) for run in record.runs])
         names, outputs = record.outputs + record.inputs, len(record.outputs)
-        findings = []
-        for channel, (name, column) in enumerate(zip(names, values.T, strict=True)):
-            missing = int(np.isnan(column).sum())
-            if missing == len(column):
-                raise NotIdentifiableError(f"{name} holds no value. Leave it out, or record it again.")
-            if missing:
-                message = f"{missing} values of {name} are missing; no equation that needs one was used."
-                findings.append(Finding(code="gaps", channel=name, message=message))
-            if channel < outputs and len(spikes := _spikes(column)):
-                column[spikes] = np.nan
-                message = f"{len(spikes)} spikes in {name} were treated as missing values."
-                findings.append(Finding(code="spikes", channel=name, message=message))
+        missing = np.isnan(values).sum(axis=0)
+        if missing.max() == len(values):
+            raise NotIdentifiableError(
+                f"{names[missing.argmax()]} holds no value. Leave it out, or record it again."
+            )
+        low, middle, high = np.nanquantile(values[:, :outputs], [0.02, 0.5, 0.98], axis=0, method="nearest")
+        spikes = np.vstack([_spikes(run, middle, high - low) for run in record.runs])
+        values[:, :outputs][spikes] = np.nan
+        findings = [
+            Finding(code=code, channel=name, message=f"{count} values of {name} {what}, and were not used.")
+            for code, counts, what in (
+                ("gaps", missing, "are missing"),
+                ("spikes", spikes.sum(axis=0), "are spikes"),
+            )
+            for name, count in zip(names, counts, strict=False)
+            if count
+        ]
         center, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
         varies = scale > 1e-12 * np.abs(center)
         if not varies[:outputs].all():
@@ -80,16 +85,7 @@ def _follows(target: Floats, sources: Floats) -> bool:
     return bool(rest.std() < 1e-7 * table[:, -1].std())
 
 
-def _spikes(column: Floats) -> Ints:
-    """Lone values that are much further from their neighbours than the rest of the signal spreads."""
-    present = np.flatnonzero(np.isfinite(column))
-    if len(present) < 20:
-        return present[:0]
-    values = column[present]
-    spread = np.ptp(np.quantile(values, [0.02, 0.98], method="nearest"))
-    suspects = np.flatnonzero(np.abs(values - np.median(values)) > 4 * spread)
-    around = sliding_window_view(np.pad(values, 3, mode="reflect"), 7)[suspects]
-    # A true transient, however large, takes a neighbour along.
-    departure = np.abs(around - np.median(around, axis=1, keepdims=True))
-    lone = departure[:, 3] > 4 * spread + 10 * np.maximum(departure[:, 2], departure[:, 4])
-    return present[suspects[lone]] if spread > 0 else present[:0]
+def _spikes(run: Run, center: Floats, spread: Floats) -> Bools:
+    """Wild outputs that also lie outside the record's range: a lively mode's first samples do not."""
+    far = np.abs(run.y - center) > 1.5 * spread
+    return far & wild_values(run.u, run.y) if far.any() else far

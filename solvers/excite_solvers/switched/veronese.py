@@ -34,7 +34,7 @@ class Veronese:
         """Square ``R`` such that ``R' R`` is the moment matrix, whose condition would be the square."""
         root = np.zeros((len(self.weights),) * 2)
         for block in self.blocks(r):
-            root = np.linalg.qr(np.vstack([root, block]), mode="r")
+            root = np.asarray(np.linalg.qr(np.vstack([root, block]), mode="r"))
         return np.asarray(root / np.sqrt(len(r)))
 
     def gradients(self, coefficients: Floats, r: Floats) -> Floats:
