@@ -146,7 +146,7 @@ class Engine:
         old, self.rig.now["suspect"] = self.model, -1
         if model.plain and old.plain and not spikes:
             # Nothing is wrong with what the old one has learned, which is the whole run.
-            old.now["refresh_at"] = 0
+            old.now["refresh_at"] = old.now["audited"] = 0
             learned = ("now", "origin", "held", "w", "fit", "controller_fit", "feedback")
             self.hold(self.rig, model._replace(**{name: getattr(old, name) for name in learned}))
         else:

@@ -7,7 +7,7 @@ import numpy as np
 from excite_solvers.config import SessionConfig
 from excite_solvers.limits import InputLimits
 from excite_solvers.online.kernels import state
-from excite_solvers.online.kernels.soft_start import FIRST_AMPLITUDE, FIRST_CEILING
+from excite_solvers.online.kernels.soft_start import FIRST_AMPLITUDE, LOWEST_CEILING
 from excite_solvers.online.waveforms import waveform
 from excite_solvers.schema import Ints
 
@@ -20,6 +20,14 @@ def limited_outputs(config: SessionConfig) -> Ints:
     return np.flatnonzero([output.min is not None or output.max is not None for output in config.outputs])
 
 
+def _hold(config: SessionConfig) -> int:
+    """Ticks for which a planner keeps a random value: so long that most of its power falls in the band."""
+    planner = config.planner
+    if planner.kind in _PLANNERS and planner.band_hz:
+        return int(np.clip(0.4 / (planner.band_hz[1] * config.dt), 1, 1e6))
+    return planner.hold
+
+
 def new_rig(config: SessionConfig) -> state.Rig:
     limits, limited = InputLimits(config), limited_outputs(config)
     m, p = len(config.inputs), len(config.outputs)
@@ -29,7 +37,7 @@ def new_rig(config: SessionConfig) -> state.Rig:
 
     now, sensors = np.zeros(1, state.RIG_NOW), np.zeros(p, state.SENSOR)
     now["tick"] = now["suspect"] = -1
-    now["issued_until"], now["ceiling"] = config.delay, FIRST_CEILING
+    now["issued_until"], now["ceiling"] = config.delay, LOWEST_CEILING
     now["probe"] = now["amplitude"] = FIRST_AMPLITUDE
     sensors["last"] = np.nan
     actuators = np.zeros(m, state.ACTUATOR)
@@ -57,7 +65,7 @@ def new_rig(config: SessionConfig) -> state.Rig:
         dither=config.mode == "dither",
         planner=_PLANNERS.get(config.planner.kind, state.WAVE),
         seed=config.seed,
-        hold=config.planner.hold,
+        hold=_hold(config),
         wave=wave,
         wave_shift=wave_shift,
         now=now,

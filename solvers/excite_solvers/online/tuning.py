@@ -30,8 +30,11 @@ LARGEST_REGRESSOR = 160
 REFRESH_WORK = 2e6
 RELEARNED_ROWS = 4096
 EXPLORE = 0.1
+BROADBAND = (0.08, 0.8)
 # So that the working model can show what the fitted one has missed.
-SPARE_POLES = (0j, 0j, 0.7 + 0j, 0.93 + 0j)
+SPARE_POLES = (0.93, 0.7, 0.0)
+# More of them under output limits, whose margins must not rest on the fitted structure being right.
+GUARDED_SPARE_POLES = (0.8, 0.97, 0.4, 0.9, 0.0, 0.6)
 
 
 def retuned(config: SessionConfig, rig: Rig, analysis: Analysis) -> Model | None:
@@ -45,18 +48,53 @@ def retuned(config: SessionConfig, rig: Rig, analysis: Analysis) -> Model | None
     rows = rows[-RELEARNED_ROWS:]
     layout = _layout(config, analysis, len(rows))
     model = new_model(config, layout)
-    if layout.poles and layout.reviewed:
+    if predictor and layout.dead_time:
+        _anchor(config, model, layout, predictor)
         # The filters start from rest, which the plant need not have done.
-        slowest = max(abs(pole) for pole in layout.poles)
-        model.now["skip"] = min(max(layout.dead_time) + 5 / (1 - slowest), len(rows) // 3)
+        model.now["skip"] = min(_memory(layout), len(rows) // 4)
     ticks.relearn(rig_handle(rig), model_handle(model), np.vstack([rows[:1], rows]))
     if predictor is None or config.planner.kind not in ("lookahead", "greedy"):
         return model
-    if not model.plain:
+    if config.model.kind == "io":
+        model = model._replace(broadband=_broadband(config, predictor))
+    if layout.dead_time:
         return _aimed(config, model, layout, predictor)
     if config.planner.criterion == "response" and predictor.plain:
         return model._replace(loss=np.pad(predictor.regressor_weight(), (1, 0)))
     return model
+
+
+def _memory(layout: Layout) -> int:
+    """Ticks for which the filters remember an impulse."""
+    slowest = max(abs(pole) for pole in layout.poles)
+    return int(min(6 / (1 - slowest), LONGEST_REACH)) + max(layout.dead_time) + 3 * depth_of(layout.poles)
+
+
+def _anchor(config: SessionConfig, model: Model, layout: Layout, predictor: Predictor) -> None:
+    """Start the coefficients of past outputs at the fitted predictor's, with the weight of some rows.
+
+    Only the noise tells those coefficients apart. Left free, their errors add up at the filters' peaks, and
+    give the working model unstable poles that the plant does not have.
+    """
+    m, p, depth, length = len(config.inputs), len(config.outputs), depth_of(layout.poles), _memory(layout)
+    impulse = np.zeros((length, p))
+    impulse[0] = 1
+    basis = ticks.regressors(model_handle(model), np.zeros((length, m)), impulse)[:, 1 : 1 + depth]
+    system, scale = predictor.system, predictor.scaling.y_scale
+    response, state, F = np.zeros((length, p, p)), system.K, system.F
+    for tick in range(length if state.any() else 0):
+        response[tick], state = system.C @ state, F @ state
+    coefficients = np.einsum("tk,toc->cko", basis, response * scale[:, None] / scale).reshape(p * depth, p)
+    peak = sum((1 + abs(pole)) / (1 - abs(pole)) for pole in layout.poles)
+    weight, past = np.repeat(predictor.noise, depth) * np.sqrt(8 * p * peak), np.arange(1, 1 + p * depth)
+    model.fit.R[past, past] = weight
+    model.fit.R[past, model.nz :] = weight[:, None] * coefficients
+
+
+def _broadband(config: SessionConfig, predictor: Predictor) -> float:
+    """If the run waits for an accuracy, and what limits that is a mode that could hide, go and look."""
+    odds = min(predictor.unexplored, 1e3) ** 2 if config.stop.accuracy else 0.0
+    return float(np.clip(odds / (1 + odds), *BROADBAND))
 
 
 def _layout(config: SessionConfig, analysis: Analysis, rows: int) -> Layout:
@@ -67,19 +105,24 @@ def _layout(config: SessionConfig, analysis: Analysis, rows: int) -> Layout:
     reach = _reach(analysis, rows) + max(dead_time)
     is_poster = config.planner.kind == "greedy" and config.model.kind == "state"
     if predictor.plain or (is_poster and not len(limited_outputs(config))):
-        return Layout(reach=reach, reviewed=predictor.plain)
+        return Layout(reach=reach)
 
     fitted = [complex(pole) for pole in predictor.poles if pole.imag >= 0]
     # A filter slower than the record would remember nothing but its own start.
     fitted = [pole * min(1, (1 - 8 / max(rows, 16)) / max(abs(pole), 1e-9)) for pole in fitted]
-    room = LARGEST_REGRESSOR // (len(config.inputs) + len(config.outputs))
+    channels = len(config.inputs) + len(config.outputs)
+    room = LARGEST_REGRESSOR // channels
     if depth_of(fitted) + 1 > room:
         return replace(first_layout(config), reach=reach)
-    poles = [SPARE_POLES[0], *fitted]
-    for pole in [*sorted(fitted, key=abs, reverse=True), *SPARE_POLES[1:]]:
+    poles, again, spare = [0j, *fitted], sorted(fitted, key=abs, reverse=True), SPARE_POLES
+    wished = [*again, *spare]
+    if len(limited_outputs(config)) and config.model.kind == "io":
+        wished = [*spare, *GUARDED_SPARE_POLES[:3], *again, *GUARDED_SPARE_POLES[3:]]
+    room = min(room, rows // (3 * channels))
+    for pole in wished:
         if depth_of([*poles, pole]) <= room:
             poles.append(pole)
-    return Layout(sorted(poles, key=abs), dead_time, reach, reviewed=True)
+    return Layout(sorted(poles, key=abs), dead_time, reach)
 
 
 def _reach(analysis: Analysis, rows: int) -> int:
@@ -115,9 +158,7 @@ def _aimed(config: SessionConfig, model: Model, layout: Layout, predictor: Predi
 def _jacobian(config: SessionConfig, layout: Layout, predictor: Predictor) -> Floats:
     """J, ``(outputs, nz, parameters)``, with ``z J`` the sensitivity of a prediction. Offsets come last."""
     m, p = len(config.inputs), len(config.outputs)
-    slowest = max(abs(pole) for pole in layout.poles)
-    length = int(min(8 / (1 - slowest), LONGEST_REACH)) + max(layout.dead_time, default=0) + 64
-    blank = new_model(config, layout)
+    length, blank = _memory(layout), new_model(config, layout)
     regressors, sensitivities = [], []
     for channel in range(m + p):
         impulse = np.zeros((length, m + p))

@@ -22,6 +22,7 @@ SHORTEST_REACH = 128
 MEMBERS = 9
 # In order of need: a session with many channels takes only the first few.
 GENERIC_POLES = (0, 0, 0.6, 0.9, 0, 0.8, 0.97, 0, 0.94, 0.3, 0.985)
+STATE_POLES = (0, 0.8)
 GENERIC_SIZE = 64
 
 
@@ -32,14 +33,15 @@ class Layout:
     poles: Sequence[complex] = ()
     dead_time: Sequence[int] = field(default=())
     reach: int = SHORTEST_REACH
-    reviewed: bool = False
 
 
 def first_layout(config: SessionConfig) -> Layout:
-    if config.model.kind == "state":
+    # Noisy sensors would bias the plain model, and output limits cannot wait for a review to notice.
+    if config.model.kind == "state" and not len(limited_outputs(config)):
         return Layout()
     depth = max(2, GENERIC_SIZE // (len(config.inputs) + len(config.outputs)))
-    return Layout(poles=sorted(GENERIC_POLES[:depth]))
+    poles = GENERIC_POLES if config.model.kind == "io" else STATE_POLES
+    return Layout(poles=sorted(poles[:depth]))
 
 
 def depth_of(poles: Sequence[complex]) -> int:
@@ -116,7 +118,6 @@ def new_model(config: SessionConfig, layout: Layout) -> Model:
         rotations=np.array(circuit.rotations, np.float64),
         decay=np.maximum(0, 1 - limits.max_step / farthest),
         plain=plain,
-        reviewed=layout.reviewed,
         known_B=plain and len(group_of) > 0 and not jacobian[..., u_at:].any(),
         # However fast the user forgets, the working model keeps enough rows to be determined.
         keep=float(np.sqrt(max(config.model.forgetting, 1 - 1 / (4 * max(nz, nc) + 32)))),
@@ -130,6 +131,7 @@ def new_model(config: SessionConfig, layout: Layout) -> Model:
         if plain and config.planner.criterion == "A"
         else np.zeros((0, 0)),
         explore=0.0,
+        broadband=0.0,
         draws=np.random.default_rng(config.seed).standard_normal((members - 1, nz, p)),
         now=now,
         origin=np.concatenate([np.full(m, np.nan) if dither else limits.rest, np.full(p, np.nan)]),
@@ -145,6 +147,8 @@ def new_model(config: SessionConfig, layout: Layout) -> Model:
         evident=np.zeros(m, np.int64),
         shadow=np.zeros(size),
         shadow_theta=np.zeros((p, nz)),
+        audit=np.zeros(size),
+        audit_theta=np.zeros((p, nz)),
         row=np.zeros(max(nz + p, nc + m)),
     )
 

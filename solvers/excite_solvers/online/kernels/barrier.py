@@ -8,28 +8,33 @@ import numpy as np
 
 from excite_solvers.online.kernels.compiler import kernel
 from excite_solvers.online.kernels.outlook import standard_error
-from excite_solvers.online.kernels.quadratic import value_at
+from excite_solvers.online.kernels.quadratic import farthest_along, value_at
 from excite_solvers.online.kernels.rls import assign, dot
-from excite_solvers.online.kernels.state import Model, Rig
+from excite_solvers.online.kernels.state import GREEDY, Model, Rig
 from excite_solvers.schema import Floats
 
 MODEL_ERRORS = 3.0
 # Noise further ahead than this is left out of the margin: there is time to answer it.
-ANSWERED_AFTER = 24
+ANSWERED_AFTER = 8
 # What cannot be kept, such as a margin around a rig that rests on its limit, may worsen by this much.
 TOLERANCE = 1e-3
+SURE = 0.15
+SLIDES = 2
+TOP = 0.985  # Of the room, however good the model.
 
 
 @kernel
 def _bounds(rig: Rig, model: Model, lead: int) -> Floats:
-    """For each horizon and limited output: the lowest and highest prediction allowed, and their scale."""
+    """For each horizon and limited output: the lowest and highest prediction allowed, their scale,
+    and how much of that scale the soft start still holds back on either side.
+    """
     now, m = rig.now[0], len(rig.rest)
     # One breach ends the run, so a longer run needs a wider margin.
     deviations = math.sqrt(2 * math.log(10.0 * max(now.observed, 200)))
-    bounds = np.zeros((len(model.horizons), len(rig.limited), 3))
+    bounds = np.zeros((len(model.horizons), len(rig.limited), 5))
     for n, o in enumerate(rig.limited):
         level = min(max(rig.sensors[o].level, rig.y_low[o]), rig.y_high[o])
-        below, above = now.ceiling * (level - rig.y_low[o]), now.ceiling * (rig.y_high[o] - level)
+        below, above = TOP * (level - rig.y_low[o]), TOP * (rig.y_high[o] - level)
         scale = below + above
         if math.isinf(scale):
             scale = min(below, above) + model.fit.spread[model.nz + o]
@@ -43,38 +48,43 @@ def _bounds(rig: Rig, model: Model, lead: int) -> Floats:
             bounds[k, n, 0] = level - below + margin
             bounds[k, n, 1] = level + above - margin
             bounds[k, n, 2] = max(scale, 1e-300)
+            for side, room in enumerate((below, above)):
+                held_back = (1 - now.ceiling) * max(room - margin, 0.0) if math.isfinite(room) else 0.0
+                bounds[k, n, 3 + side] = held_back / bounds[k, n, 2]
     return bounds
 
 
 @kernel
-def _excesses(model: Model, centred: Floats, bounds: Floats, x: Floats, excess: Floats) -> None:
+def _predict(
+    outlook: Floats, first: int, centred: Floats, k: int, n: int, x: Floats, members: Floats
+) -> float:
+    """Write each member's prediction if the command is center + x, and return the margin for their doubt."""
+    for member in range(len(members)):
+        total = centred[k, n, member]
+        for i in range(len(x)):
+            total += outlook[k, n, member, first + i] * x[i]
+        members[member] = total
+    return MODEL_ERRORS * standard_error(members)
+
+
+@kernel
+def _excesses(
+    outlook: Floats, first: int, centred: Floats, bounds: Floats, x: Floats, excess: Floats
+) -> None:
     """By how much each bound is passed if the command is center + x. Each is convex in x."""
-    outlook, first = model.outlook, model.command_at
     horizons, limited, members = centred.shape
     predictions = np.zeros(members)
     for k in range(horizons):
         for n in range(limited):
-            for member in range(members):
-                total = centred[k, n, member]
-                for i in range(len(x)):
-                    total += outlook[k, n, member, first + i] * x[i]
-                predictions[member] = total
-            doubt = MODEL_ERRORS * standard_error(predictions)
+            doubt = _predict(outlook, first, centred, k, n, x, predictions)
             at = 2 * (k * limited + n)
             excess[at] = max((bounds[k, n, 0] - predictions[0] + doubt) / bounds[k, n, 2], -1e6)
             excess[at + 1] = max((predictions[0] + doubt - bounds[k, n, 1]) / bounds[k, n, 2], -1e6)
 
 
 @kernel
-def _violation(start: Floats, end: Floats, t: float) -> float:
-    total = 0.0
-    for c in range(len(start)):
-        total += max(start[c] + t * (end[c] - start[c]), 0.0) ** 2
-    return total
-
-
-@kernel
 def _allowed_share(start: Floats, end: Floats, allowed: Floats) -> float:
+    """How far one can go from a point to another, given the excesses at both. Convexity makes it safe."""
     share = 1.0
     for c in range(len(start)):
         if end[c] > allowed[c]:
@@ -89,51 +99,145 @@ def _between(start: Floats, end: Floats, t: float, point: Floats) -> None:
 
 
 @kernel
-def keep_inside(
-    rig: Rig, model: Model, states: Floats, lead: int, ends: Floats, Q: Floats, b: Floats, x: Floats
-) -> bool:
-    """Move ``x``, less center, from the fallback to the best safe point on the way to one of ``ends``.
+def _brake(
+    model: Model, centred: Floats, bounds: Floats, here: Floats, there: Floats, ends: Floats, x: Floats
+) -> None:
+    """Move ``x`` to where the violation is least, making no bound's worse."""
+    limited = bounds.shape[1]
+    weight, allowed, predictions = np.zeros(len(here)), np.zeros(len(here)), np.zeros(centred.shape[2])
+    for c in range(len(here)):
+        k, n = c // 2 // limited, c // 2 % limited
+        # A prediction that is mostly doubt is no ground for action.
+        sure = (
+            _predict(model.outlook, model.command_at, centred, k, n, x, predictions) < SURE * bounds[k, n, 2]
+        )
+        allowed[c] = max(here[c], 0.0) + TOLERANCE
+        weight[c] = 1 / (4 + model.horizons[k] - model.horizons[0]) if sure else 0.0
+    start, least = x.copy(), math.inf
+    for e in range(len(ends)):
+        farthest = _allowed_share(here, there[e], allowed)
+        for attempt in range(12 if e == 0 else 11):
+            t = 0.0 if attempt == 11 else farthest * 0.5**attempt
+            violation = 1e-14 * t
+            for c in range(len(here)):
+                violation += (weight[c] * max(here[c] + t * (there[e, c] - here[c]), 0.0)) ** 2
+            if violation < least:
+                least = violation
+                _between(start, ends[e], t, x)
 
-    ``states`` holds each member's w, with the command at center, ``lead`` ticks after the last measurement.
-    If the fallback is not safe, it is first moved to where the violation is least. Returns whether it was.
-    """
-    outlook = model.outlook
-    horizons, limited, members, _ = outlook.shape
+
+@kernel
+def _slide(
+    outlook: Floats, first: int, bounds: Floats, slack: Floats, uphill: Floats, box: Floats, x: Floats
+) -> None:
+    """Go uphill from ``x``, along each bound or face of the box that is met, until a vertex stops it."""
+    m, limited = len(x), bounds.shape[1]
+    width, normals = np.zeros(m), np.zeros((len(slack) + 2 * m, m))
+    room = np.zeros(len(normals))
+    assign(room[: len(slack)], slack)
+    for i in range(m):  # Each input is measured by its width, so that units do not matter.
+        width[i] = box[1, i] - box[0, i]
+        uphill[i] *= width[i]
+        for c in range(0, len(slack), 2):
+            k, n = c // 2 // limited, c // 2 % limited
+            normals[c + 1, i] = outlook[k, n, 0, first + i] * width[i] / bounds[k, n, 2]
+            normals[c, i] = -normals[c + 1, i]
+        at = len(slack) + 2 * i
+        normals[at, i], normals[at + 1, i] = -width[i], width[i]
+        room[at], room[at + 1] = x[i] - box[0, i], box[1, i] - x[i]
+    met, least_slope = np.zeros((m, m)), 1e-18 * dot(uphill, uphill)
+    for count in range(m):
+        distance, blocking = math.inf, -1
+        for c in range(len(normals)):
+            rate = dot(normals[c], uphill)
+            if rate > 0 and rate**2 > least_slope * dot(normals[c], normals[c]) and room[c] < distance * rate:
+                distance, blocking = max(room[c], 0.0) / rate, c
+        if blocking < 0:
+            return
+        for c in range(len(normals)):
+            room[c] -= distance * dot(normals[c], uphill)
+        for i in range(m):
+            x[i] += distance * uphill[i] * width[i]
+        assign(met[count], normals[blocking])
+        for earlier in range(count):
+            _remove(met[earlier], met[count])
+        _remove(met[count], uphill)
+
+
+@kernel
+def _remove(direction: Floats, vector: Floats) -> None:
+    share = dot(direction, vector) / dot(direction, direction)
+    for i in range(len(vector)):
+        vector[i] -= share * direction[i]
+
+
+@kernel
+def _centred(outlook: Floats, states: Floats) -> Floats:
+    horizons, limited, members, size = outlook.shape
     centred = np.zeros((horizons, limited, members))
     for k in range(horizons):
         for n in range(limited):
             for member in range(members):
                 total = 0.0
-                for j in range(states.shape[1]):
+                for j in range(size):
                     total += outlook[k, n, member, j] * states[member, j]
                 centred[k, n, member] = total
-    bounds = _bounds(rig, model, lead)
-    here, there = np.zeros(2 * horizons * limited), np.zeros((len(ends), 2 * horizons * limited))
-    _excesses(model, centred, bounds, x, here)
+    return centred
+
+
+@kernel
+def keep_inside(
+    rig: Rig,
+    model: Model,
+    states: Floats,
+    lead: int,
+    ends: Floats,
+    box: Floats,
+    Q: Floats,
+    b: Floats,
+    x: Floats,
+) -> bool:
+    """Move ``x``, less center, from the fallback to the best safe point found toward or between ``ends``.
+
+    ``states`` holds each member's w, with the command at center, ``lead`` ticks after the last measurement.
+    If the fallback would pass a limit, the search starts from where the violation is least. Returns whether
+    that start is inside every bound.
+    """
+    outlook, first = model.outlook, model.command_at
+    centred, bounds = _centred(outlook, states), _bounds(rig, model, lead)
+    here = np.zeros(2 * len(model.horizons) * len(rig.limited))
+    there = np.zeros((len(ends), len(here)))
+    _excesses(outlook, first, centred, bounds, x, here)
     if not dot(here, here) < math.inf:
         return False
     for e in range(len(ends)):
-        _excesses(model, centred, bounds, ends[e], there[e])
-
-    start, trial = x.copy(), x.copy()
-    least = _violation(here, here, 0.0)
-    safe = least == 0
-    if not safe:
-        for e in range(len(ends)):
-            for halvings in range(10, -1, -1):
-                violation = _violation(here, there[e], 0.5**halvings)
-                if violation < least:
-                    least = violation
-                    _between(start, ends[e], 0.5**halvings, x)
-        assign(start, x)
-        _excesses(model, centred, bounds, x, here)
-    allowed = np.zeros(len(here))
+        _excesses(outlook, first, centred, bounds, ends[e], there[e])
+    # Rest is safer than braking by a model that has not shown what the inputs do.
+    if here.max() > 0 and model.evident.max():
+        _brake(model, centred, bounds, here, there, ends, x)
+        _excesses(outlook, first, centred, bounds, x, here)
+    allowed, safe = np.zeros(len(here)), True
     for c in range(len(here)):
-        allowed[c] = here[c] + TOLERANCE if here[c] > 0 else 0.0
+        allowed[c] = -bounds[c // 2 // len(rig.limited), c // 2 % len(rig.limited), 3 + c % 2]
+        if here[c] > allowed[c]:
+            allowed[c], safe = here[c] + TOLERANCE, False
 
-    best = value_at(Q, b, x)
-    for e in range(len(ends)):
-        _between(start, ends[e], _allowed_share(here, there[e], allowed), trial)
+    start, trial, uphill, best = x.copy(), x.copy(), x.copy(), value_at(Q, b, x)
+    slides = SLIDES if len(x) > 1 and rig.planner <= GREEDY else 0
+    for e in range(len(ends) + slides):
+        end, excess = ends[min(e, len(ends) - 1)], there[min(e, len(ends) - 1)]
+        if e >= len(ends):
+            _excesses(outlook, first, centred, bounds, x, excess)
+            for c in range(len(excess)):
+                excess[c] = allowed[c] - excess[c]
+            for i in range(len(x)):
+                uphill[i] = b[i] + dot(Q[i], x)
+            assign(end, x)
+            _slide(outlook, first, bounds, excess, uphill, box, end)
+            if dot(end, end) > rig.max_norm**2:
+                farthest_along(end.copy(), box[0], box[1], rig.max_norm, end)
+            _excesses(outlook, first, centred, bounds, end, excess)
+        _between(start, end, _allowed_share(here, excess, allowed), trial)
         if value_at(Q, b, trial) > best:
             best = value_at(Q, b, trial)
             assign(x, trial)

@@ -79,11 +79,13 @@ def _box(rig: Rig, previous: Floats, at_most: float, low: Floats, high: Floats) 
 def _open_loop(rig: Rig, tick: int, at_most: float, x: Floats) -> None:
     """The input of a planner that uses no model. The others get random signs while they have none."""
     for i in range(len(x)):
-        chance = _uniform(rig.seed, tick, i)
+        chance = _uniform(rig.seed, tick // rig.hold, i)
         if rig.planner == WAVE:
             x[i] = rig.wave[i % len(rig.wave), (tick // rig.hold + rig.wave_shift[i]) % rig.wave.shape[1]]
         elif math.isfinite(rig.max_norm):
-            x[i] = math.sqrt(-2 * math.log(chance)) * math.cos(2 * math.pi * _uniform(rig.seed, tick, ~i))
+            x[i] = math.sqrt(-2 * math.log(chance)) * math.cos(
+                2 * math.pi * _uniform(rig.seed, tick // rig.hold, ~i)
+            )
         else:
             x[i] = 2 * chance - 1 if rig.planner == RANDOM else (1.0 if chance > 0.5 else -1.0)
     scale = 1.0
@@ -130,6 +132,7 @@ def _choose(
     ready = model.now[0].ready
     # A model that has stopped learning would ask for the same input for ever.
     informed = ready and model.now[0].surprises < BRIDGED and model.now[0].blind < model.reach
+    informed &= tick % (2 * model.reach) >= model.broadband * 2 * model.reach
     if informed and rig.planner == LOOKAHEAD:
         for i in range(m):
             b[i] = dot(gain[i], states[0])
@@ -154,10 +157,10 @@ def _choose(
         for i in range(m):
             wanted[i] = u[i] - rig.center[i]
             x[i] = _reachable(rig, i, previous[i], rig.rest[i]) - rig.center[i]
-        lead = tick - max(now.tick, 0)
-        safe = keep_inside(rig, model, states, lead, _ends(wanted, low, high, rig.max_norm), Q, b, x)
+        lead, ends = tick - max(now.tick, 0), _ends(wanted, low, high, rig.max_norm)
+        safe = keep_inside(rig, model, states, lead, ends, work[m + 1 : m + 3], Q, b, x)
     # A poor model's wide margins would allow no input, and so never improve.
-    if not ready or (not safe and now.usage < PROBE_USAGE and not model.reviewed):
+    if not ready or (not safe and now.usage < PROBE_USAGE):
         _open_loop(rig, tick, now.probe, x)
     confine(rig, previous, x, u)
 

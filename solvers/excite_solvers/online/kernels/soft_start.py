@@ -1,18 +1,24 @@
-"""How much of the inputs' size and of the outputs' room a run under output limits has earned."""
+"""How much of the inputs' size and of the outputs' room a run under output limits has earned.
+
+Margins cover the noise and the error of the model's coefficients, but not a wrong structure. So the model
+is audited: it predicts many ticks ahead, and plans get only the room in which it has been seen to be right.
+"""
 
 from __future__ import annotations
 
 import math
 
 from excite_solvers.online.kernels.compiler import kernel
-from excite_solvers.online.kernels.learning import BRIDGED
+from excite_solvers.online.kernels.dynamics import drive, predict, shift
+from excite_solvers.online.kernels.rls import assign
 from excite_solvers.online.kernels.state import Model, Rig
 from excite_solvers.schema import Floats
 
 FIRST_AMPLITUDE = 0.002
-FIRST_CEILING = 0.5
-PROBE_USAGE = 0.4  # Without a model, the outputs may use this share of their room.
-PEAK_MEMORY = 0.99
+LOWEST_CEILING = 0.1
+PROBE_USAGE = 0.35  # Without a model, the outputs may use this share of their room.
+MISTRUSTED = 0.15
+EXPLAINED = 3.5  # Standard deviations of an audit's error that noise accounts for.
 
 
 @kernel
@@ -22,35 +28,68 @@ def _unproven_amplitude(ticks: int) -> float:
 
 
 @kernel
+def _room(rig: Rig, output: int, y: float) -> float:
+    """From the output's usual level to the limit on the side of ``y``."""
+    level = rig.sensors[output].level
+    return rig.y_high[output] - level if y > level else level - rig.y_low[output]
+
+
+@kernel
+def _audit(rig: Rig, model: Model, command: Floats, y: Floats) -> float:
+    """The error, beyond noise and as a share of the room, of a prediction made some ticks ago."""
+    now, w, m, worst = model.now[0], model.audit, len(command), 0.0
+    if now.audited > 0:
+        for i in range(m):
+            w[model.command_at + i] = command[i] - rig.rest[i]
+        drive(model, w)
+        predict(model, model.audit_theta, w)
+        for n, o in enumerate(rig.limited):
+            expected = w[model.y_at + o] + model.origin[m + o]
+            error = abs(y[o] - expected) - EXPLAINED * model.noise[now.audited - 1, n]
+            # A prediction that runs away from a calm rig only makes the plan timid.
+            error = min(error, abs(y[o] - rig.sensors[o].level))
+            if error > 0:
+                worst = max(worst, error / max(_room(rig, o, y[o]), error))
+        shift(model, w)
+        now.audited = (now.audited + 1) % (model.horizons[0] + model.reach // 4)
+    if now.audited == 0 and now.ready and now.skip == 0:
+        assign(w, model.w)
+        assign(model.audit_theta.ravel(), model.theta.ravel())
+        now.audited = 1
+    return worst
+
+
+@kernel
 def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
-    now = rig.now[0]
+    now, memory = rig.now[0], 1 - 1 / model.reach
     usage = amplitude = 0.0
     for o in rig.limited:
-        level = rig.sensors[o].level
-        if not math.isnan(y[o]) and y[o] != level:
-            room = rig.y_high[o] - level if y[o] > level else level - rig.y_low[o]
-            usage = max(usage, abs(y[o] - level) / max(room, abs(y[o] - level)))
+        swing = abs(y[o] - rig.sensors[o].level)
+        if not math.isnan(swing) and swing > 0:
+            usage = max(usage, swing / max(_room(rig, o, y[o]), swing))
     for i in range(len(command)):
         full = max(rig.span_high[i] - rig.rest[i], rig.rest[i] - rig.span_low[i])
         amplitude = max(amplitude, abs(command[i] - rig.rest[i]) / full)
-    now.usage = max(PEAK_MEMORY * now.usage, usage)
-    now.amplitude = max(PEAK_MEMORY * now.amplitude, amplitude, FIRST_AMPLITUDE)
+    now.usage = max(memory * now.usage, usage)
+    now.amplitude = max(memory * now.amplitude, amplitude, FIRST_AMPLITUDE)
+    # An error must last two ticks, or a single wild sample would count.
+    error = _audit(rig, model, command, y)
+    now.mistrust, now.last_error = max(memory**2 * now.mistrust, min(error, now.last_error)), error
+
+    ready = model.now[0].ready
+    if ready and now.ceiling < 2 * now.usage + LOWEST_CEILING:
+        now.ceiling *= 1 + 5 / model.reach
+    now.ceiling = max(min(now.ceiling, 1 - 3 * now.mistrust), LOWEST_CEILING)
 
     # Growth counts from the inputs whose effect has been measured, which allows for delay and for blocks.
     unproven = _unproven_amplitude(now.observed)
     now.probe = min(unproven, now.amplitude * min(3.0, PROBE_USAGE / max(now.usage, 1e-9)))
-    ready = model.now[0].ready
     for i in range(len(command)):
         actuator = rig.actuators[i]
-        proven = ready and (model.plain or model.evident[i])
-        grown = max(unproven, actuator.envelope * (1.15 if proven else 1.0))
-        actuator.envelope = min(grown, 8 * now.amplitude, 1.0)
-
-    highest = 0.985 if model.plain or model.reviewed else 0.7
-    if model.now[0].surprises > BRIDGED:
-        now.ceiling -= 0.02
-    elif usage > now.ceiling:
-        now.ceiling -= 0.5 * (usage - now.ceiling)
-    elif ready:
-        now.ceiling += (highest - now.ceiling) / (16 if model.plain else model.reach)
-    now.ceiling = min(max(now.ceiling, FIRST_CEILING), highest)
+        if now.mistrust > MISTRUSTED:
+            actuator.envelope = max(now.probe, memory**4 * actuator.envelope)
+        elif ready and model.evident[i]:
+            actuator.envelope *= 1.1
+        else:
+            actuator.envelope = max(now.probe, min(1.05 * actuator.envelope, unproven))
+        actuator.envelope = min(actuator.envelope, 8 * now.amplitude, 1.0)

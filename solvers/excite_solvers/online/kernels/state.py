@@ -35,6 +35,8 @@ RIG_NOW = np.dtype(
         ("usage", "f8"),  # Recent peak of the outputs, as a share of their room.
         ("amplitude", "f8"),  # Recent peak of the inputs, as a share of full size.
         ("probe", "f8"),  # The share of full size that is safe without a model.
+        ("mistrust", "f8"),  # Recent peak of the audit's error.
+        ("last_error", "f8"),
         ("ceiling", "f8"),  # The share of the outputs' room that plans may use.
     ]
 )
@@ -68,6 +70,7 @@ MODEL_NOW = np.dtype(
         ("skip", "i8"),  # Rows to pass over until the regressor can be believed.
         ("blind", "i8"),  # Ticks in a row without any output.
         ("surprises", "f8"),  # A leaking count of rejected samples.
+        ("audited", "i8"),  # How many ticks ahead the audit is predicting; 0 between audits.
         ("refresh_at", "i8"),
         ("ready", "i8"),  # Whether theta, gain and outlook are usable.
     ]
@@ -134,7 +137,6 @@ class Model(NamedTuple):
     rotations: Floats  # (rotations, 4): each by a 2 x 2 matrix.
     decay: Floats  # The factor by which a plan expects each command to fade in one tick.
     plain: bool  # z is the measured state and the input, and nothing else.
-    reviewed: bool  # The filters were tuned to a fitted model.
     known_B: bool
     keep: float  # The square root of the forgetting factor.
     settle: int  # Ticks until the filters have forgotten a break.
@@ -145,6 +147,7 @@ class Model(NamedTuple):
     known: Floats  # (p, nz), zero where unknown.
     loss: Floats  # The criterion's weight on the parameters' errors; empty for D.
     explore: float  # The share of the effort that goes to what the parameters leave out.
+    broadband: float  # The share of ticks given to random signs, in which any missed mode would show.
     draws: Floats  # (members - 1, nz, p), standard normal.
     now: Records
     origin: Floats  # (m + p,)
@@ -160,6 +163,8 @@ class Model(NamedTuple):
     evident: Ints  # Whether each input's effect on every limited output has been seen.
     shadow: Floats  # A copy of w in which a suspect sensor is replaced by its prediction.
     shadow_theta: Floats
+    audit: Floats  # A copy of w that runs on the inputs alone.
+    audit_theta: Floats
     row: Floats  # Scratch space.
 
 
