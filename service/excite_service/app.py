@@ -92,7 +92,7 @@ def _warm_up_aloud() -> None:
         if notices:
             notices.pop().cancel()
         if part:
-            line = f"Compiling {part}. Only the first start takes this long."
+            line = f"Preparing {part}. A first start compiles it, which can take a minute."
             notices.append(threading.Timer(3, print, [line], {"file": sys.stderr}))
             notices[0].start()
 

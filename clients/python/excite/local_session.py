@@ -42,7 +42,7 @@ def local(config: SessionConfig | Mapping[str, Any]) -> LocalSession:
 def _warm_up() -> None:
     from excite_solvers.online.warmup import warm_up
 
-    notice = threading.Timer(10, logger.warning, ["Compiling Excite's kernels. This happens only once."])
+    notice = threading.Timer(10, logger.warning, ["Preparing Excite's kernels. A first use compiles them."])
     notice.start()
     try:
         warm_up()

@@ -50,6 +50,7 @@ class Page(NamedTuple):
 class Store(ABC):
     shared: bool  # Whether other servers may write to the same logs.
     budget: int  # Bytes.
+    medium: str  # What it can run out of, in words.
 
     def create(self, kind: Kind, document: Document, blobs: Mapping[str, Blob] | None = None) -> Document:
         """Store a record together with its blobs, all or nothing. Returns it, with ``id`` and ``created``."""
@@ -145,11 +146,13 @@ class Store(ABC):
 
     def check_room(self, size: int = 0) -> None:
         """Raises ``StorageFullError`` unless ``size`` more bytes fit."""
-        if size >= self.room():
+        if size >= (room := self.room()):
+            used = self.used_bytes()
+            limited_by_budget = room >= self.budget - used - 10**6
             raise StorageFullError(
-                f"There is no room for this: {self.used_bytes() / 1e6:,.1f} MB are stored, of a budget of "
-                f"{self.budget / 1e6:,.1f} MB. Delete old sessions, datasets or jobs, or give the server "
-                "more space and raise --storage-mb."
+                f"There is no room for this: {used / 1e6:,.1f} MB are stored, and {max(room, 0) / 1e6:,.1f} MB "
+                "are left for new work. Delete old sessions, datasets or jobs, or "
+                + ("raise --storage-mb." if limited_by_budget else f"give the store more {self.medium}.")
             )
 
     @abstractmethod

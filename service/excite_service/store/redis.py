@@ -45,6 +45,7 @@ REQUIRED_SETTINGS = {
 
 class RedisStore(Store):
     shared = True
+    medium = "maxmemory"
 
     def __init__(self, url: str, budget: int | None = None) -> None:
         self.budget = budget or DEFAULT_BUDGET

@@ -59,6 +59,7 @@ _WAL_RESTART_PAGES = 32_000
 
 class SqliteStore(Store):
     shared = False
+    medium = "disk space"
 
     def __init__(
         self, folder: Path, budget: int | None = None, *, serving: bool = False, sync_every_step: bool = False
