@@ -41,12 +41,13 @@ class Conditions:
     response: Complexes  # (angles, outputs, inputs)
     response_noise: Floats
 
-    def interpolate(self, rho: float | None, gain: Floats | None) -> Interpolated:
+    def interpolate(self, rho: float | None, gain: Floats | None, margin: float = 1e-4) -> Interpolated:
         """The central interpolant, entry by entry, for a prior ``gain`` or else twice the least one.
 
-        At the least gain itself the interpolant is all-pass on its circle, and a poor model.
+        At the least gain itself the interpolant is all-pass on its circle, and a poor model. A ``rho``
+        that is not given stays ``margin`` inside the unit circle.
         """
-        basis = PickBasis(rho or self._likely_rho(), len(self.markov), self.angles)
+        basis = PickBasis(rho or self._likely_rho(margin), len(self.markov), self.angles)
         guess, (_, p, m) = self._coordinates(basis), self.markov.shape
         least, used, entries = np.zeros((p, m)), np.zeros((p, m)), []
         for i in range(p):
@@ -119,7 +120,7 @@ class Conditions:
         values = np.concatenate([self.markov, self.response.real, self.response.imag[paired]])
         return np.linalg.solve(matrix, values.reshape(len(values), -1)).reshape(values.shape)
 
-    def _likely_rho(self) -> float:
+    def _likely_rho(self, margin: float) -> float:
         """The radius with the least ``K / (1 - rho)``: midway from the slowest pole to the unit circle."""
 
         def tail(rho: float) -> float:
@@ -130,7 +131,7 @@ class Conditions:
                 return np.inf
             return max(basis.gain(entry) for entry in v.reshape(len(v), -1).T) / (1 - rho)
 
-        return float(min(1 - np.geomspace(0.4, 1e-5, 24), key=tail))
+        return float(min(1 - np.geomspace(0.4, margin, 20), key=tail))
 
     def _solve_row(
         self, basis: PickBasis, guess: Floats, i: int, prior: Floats | None

@@ -99,10 +99,7 @@ def design(record: Record, params: Params) -> DesignResult:
     else:
         findings += stretch.data.findings
         report_progress(0.4)
-        if params.planner == "lookahead":
-            wanted = _lookahead(record, config, params, stretch) - center
-        else:
-            wanted = _whole_stretch(stretch, room, params, wanted, fallback - center, rng)
+        wanted = _planned(record, params, stretch, room, wanted, fallback - center, rng)
     u = room.inputs(wanted)
     u = u if params.continues else room.ending_at_rest(u)
     report_progress(0.8)
@@ -184,31 +181,56 @@ def _stretch(record: Record, config: SessionConfig, params: Params) -> Stretch:
     return Stretch(estimate, config, params.samples, params.continues)
 
 
-def _whole_stretch(
-    stretch: Stretch, room: Room, params: Params, start: Floats, at_rest: Floats, rng: np.random.Generator
+def _planned(
+    record: Record,
+    params: Params,
+    stretch: Stretch,
+    room: Room,
+    start: Floats,
+    at_rest: Floats,
+    rng: np.random.Generator,
 ) -> Floats:
+    """The planner's deviation from center. Of several plans, the best once each is cut to be safe."""
     criterion = stretch.criterion("A" if params.criterion == "A" else "D")
+
+    def made_safe(u: Floats) -> Floats:
+        return at_rest + max(stretch.safe_share(at_rest, u), 1e-3) * (u - at_rest)
+
+    def cost(u: Floats) -> float:
+        return criterion.after(stretch.regressors(made_safe(u)))
+
+    if params.planner == "lookahead":
+        # So far ahead, a session's own margins can be wider than a fit of the whole record needs.
+        blocks = [
+            _lookahead(record, params, stretch, watch) for watch in {False, bool(stretch.limited.any())}
+        ]
+        return min((u - room.limits.center for u in blocks), key=cost)
     # A limit on the norm treats all inputs alike. Otherwise each counts by its own range.
     units = np.full_like(room.swing, room.swing.min()) if params.max_norm or params.rms_norm else room.swing
+    norm = min(room.rms_norm or np.inf, room.limits.max_norm)
+    power = min(np.sum((room.swing / units) ** 2) / 2, (norm / units[0]) ** 2)
+    wave = tople_plan(stretch.regressors, criterion, power, rng, units=units, with_mean=False)
+    # TOPLE limits power, not peaks. Under a limit on peaks, clipping them can buy more than it bends.
+    periodic = min((room.allowed(room.filled(wave, drive)) for drive in (1, 1.5, 2.5, 5, 20)), key=cost)
     if params.planner == "tople":
-        norm = min(room.rms_norm or np.inf, room.limits.max_norm)
-        power = min(np.sum((room.swing / units) ** 2) / 2, (norm / units[0]) ** 2)
-        return room.filled(tople_plan(stretch.regressors, criterion, power, rng, units=units))
+        return periodic
     usage = stretch.usage(at_rest)
-    share = stretch.safe_share(at_rest, room.allowed(start))
-    start = at_rest + max(share, 0.01) * (room.allowed(start) - at_rest)
-    return gradient_plan(stretch.regressors, criterion, start, room.allowed, units=units, limited=usage)
+    plans = (
+        gradient_plan(stretch.regressors, criterion, made_safe(u), room.allowed, units=units, limited=usage)
+        for u in (room.allowed(start), periodic)
+    )
+    return min(plans, key=cost)
 
 
-def _lookahead(record: Record, config: SessionConfig, params: Params, stretch: Stretch) -> Floats:
+def _lookahead(record: Record, params: Params, stretch: Stretch, watch_outputs: bool) -> Floats:
     """Feed the record to a session's state machine, and ask it for the next block."""
-    m, p = len(record.inputs), len(record.outputs)
+    config, m, p = stretch.config, len(record.inputs), len(record.outputs)
     rows = np.vstack([part for run in record.runs for part in (np.full((1, m + p), np.nan), np.hstack(run))])
     rows, changes = rows[1:][-_REPLAYED_ROWS:], dict[str, Any](dt=_LONG_TICK, max_missed=1_000_000)
     if not params.continues:
         # A session that has long been idle starts softly again. It need not know of the record's idle end.
         moving = np.flatnonzero((rows[1:, :m] != rows[:-1, :m]).any(axis=1))
-        if stretch.limited.any() and len(moving):
+        if watch_outputs and len(moving):
             rows = rows[: moving[-1] + 50]
         # The planner predicts through its delay with the last input held, and so finds the rig at rest.
         rows = np.vstack([rows, np.append(stretch.limits.rest, np.full(p, np.nan))])
@@ -217,7 +239,8 @@ def _lookahead(record: Record, config: SessionConfig, params: Params, stretch: S
         )
     band = config.planner.band_hz and tuple(edge * record.dt / _LONG_TICK for edge in config.planner.band_hz)
     changes["planner"] = config.planner.model_copy(update={"band_hz": band})
-    changes["outputs"] = [each.model_copy(update={"trip_samples": 1_000_000}) for each in config.outputs]
+    lenient = {"trip_samples": 1_000_000} if watch_outputs else {"min": None, "max": None}
+    changes["outputs"] = [each.model_copy(update=lenient) for each in config.outputs]
     experiment, seq = Experiment(config.model_copy(update=changes)), 0
     # The last rows go alone, so that the fit of those before them is due when the inputs are asked for.
     for block in *np.array_split(rows[:-2], len(rows) // MAX_BLOCK_ROWS + 1), rows[-2:]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 from pydantic import Field
 from scipy import fft
@@ -12,6 +14,8 @@ from excite_solvers.estimation.data import Data, prepare
 from excite_solvers.estimation.dead_time import scan_dead_time
 from excite_solvers.estimation.excitation import require_excitation
 from excite_solvers.estimation.finish import linear_limit
+from excite_solvers.estimation.identify import identify
+from excite_solvers.estimation.question import Question
 from excite_solvers.estimation.verdict import INSUFFICIENT, LOOSEST_TRUSTED
 from excite_solvers.linear.windows import Survey, regress
 from excite_solvers.record import Record
@@ -63,12 +67,15 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
     or, under feedback, the part of it that no output predicts. Coherence is that of each output with ``r``.
 
     Where coherence is low, trust the error bars and not the curve. Detail finer than a segment resolves
-    comes from the regression alone, and its error is not in the bars. Between the lines of a periodic
+    comes from the regression alone, and its bars are rough. Between the lines of a periodic
     input nothing is measured.
     """
     data = prepare(record)
     require_excitation(data)
-    data = data if params.order == 0 else data.delayed(scan_dead_time(data))
+    if params.order != 0 and scan_dead_time(data).any():
+        # Only a model tells dead time from a slow rise. A wrong guess would cost variance, not bias.
+        with suppress(NotIdentifiableError):
+            data = data.delayed(identify(data.liveliest(4096), Question(feedthrough=None))[0].fit.data.delay)
     survey = Survey.of(data, 256, params.order or 1)
     m, p = len(data.inputs), len(data.outputs)
     # More lags than predict best: what the filter leaves of a sharp feature, the segments cannot resolve.
@@ -97,7 +104,9 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
     # Half-overlapping Hann windows are all but independent. Filled values and the filter count against them.
     useful = min(1.0, data.counts.min() / data.covered.sum()) - lags * (m + p) / len(signals)
     spare = max(len(firsts) / 1.056 * useful - m, 0.5)
-    variance = noise[:, :, None] * spread[:, None] / spare
+    # Segments correct the filter's own error only as far as they outlast it.
+    uncorrected = lags * (m + p) / len(signals) * len(firsts) * min(0.6, 2 * lags / length)
+    variance = noise[:, :, None] * spread[:, None] * (1 + uncorrected) / spare
     to_output = np.concatenate([colour, -colour @ polynomial[..., :m]], axis=2)
     explained = _power(to_output @ spectra[:, : p + m, r], np.linalg.inv(spectra[:, r, r] + floor))
     accuracy = _accuracy(response, variance, length / 4)

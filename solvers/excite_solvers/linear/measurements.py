@@ -72,6 +72,7 @@ def estimated_conditions(data: Data, pilot: System, lags: int, points: int) -> C
     regression = Regression.of(data, MarkovParams(), columns=240)
     (theta, noise), m, p = regression.least_squares(), len(data.inputs), len(data.outputs)
     grid = frequency_grid([pilot.poles], data.rows, 128)
+    grid = grid[grid >= min(3 / data.rows, 0.1)]  # The record says nothing of lower frequencies.
     curve = Spectrum(pilot, 0 * data.delay, grid).response
     length = np.linalg.norm(
         np.diff(curve / (np.abs(curve).max(axis=(0, 2))[:, None] + 1e-100), axis=0), axis=(1, 2)

@@ -65,6 +65,9 @@ class Criterion:
             return float(np.log(total)), descent / total
         return total / self.unknown.sum(), descent / self.unknown.sum()
 
+    def after(self, z: Floats) -> float:
+        return self(z.T @ z)[0]
+
     @cached_property
     def _blocks(self) -> list[tuple[Any, Bools, int]]:
         masks, counts = np.unique(self.unknown[self.unknown.any(axis=1)], axis=0, return_counts=True)
@@ -120,7 +123,7 @@ def tople_plan(
     rng: np.random.Generator,
     *,
     units: Floats | float = 1.0,
-    periods: int = 1,
+    with_mean: bool = True,
     steps: int = 200,
 ) -> Floats:
     """The periodic input of Wagenmaker, Simchowitz and Jamieson, with ``mean |u / units|^2 = power``.
@@ -128,13 +131,15 @@ def tople_plan(
     It chooses the input's covariance ``U`` at each harmonic so that the regressors' steady-state
     covariance, the sum of ``Re(G U G*)``, minimises the criterion. That is a convex problem, solved here by
     multiplicative updates. The stretch then plays the eigenvectors of those covariances in turn.
+    Leave the input's mean out where it would be confused with an unknown offset.
     """
     samples, _, m = regressors.impulse.shape
-    period = max(samples // (m * periods), 2)
+    period = max(samples // m, 2)
     folded = np.pad(regressors.impulse * units, ((0, -samples % period), (0, 0), (0, 0)))
     G = fft.rfft(folded.reshape(-1, period, *folded.shape[1:]).sum(axis=0), axis=0)
     G_star, level = G.conj().transpose(0, 2, 1), regressors.free[-period:].mean(axis=0)
     U = np.tile(np.eye(m, dtype=complex) * power / (m * len(G)), (len(G), 1, 1))
+    U[0] *= with_mean
     for _ in range(steps):
         covariance = np.tensordot(G @ U, G.conj(), axes=([0, 2], [0, 2])).real + np.outer(level, level)
         values, vectors = np.linalg.eigh(G_star @ criterion(samples * covariance)[1] @ G)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
 
@@ -53,14 +54,14 @@ class Room:
     def allowed(self, deviation: Floats) -> Floats:
         return self.inputs(deviation) - self.limits.center
 
-    def filled(self, wave: Floats) -> Floats:
-        """The largest multiple of a waveform that keeps the limits without being bent."""
+    def filled(self, wave: Floats, drive: float) -> Floats:
+        """A waveform at ``drive`` times the largest size that keeps the limits."""
         loads = [
             np.abs(wave / self.swing).max(),
             np.abs(np.diff(wave, axis=0) / self.limits.max_step).max(initial=0),
             np.linalg.norm(wave, axis=1).max() / self.limits.max_norm,
         ]
-        return self.middle + wave / max(loads)
+        return self.middle + drive * wave / max(loads)
 
     def ramp(self, previous: Floats, samples: int) -> Floats:
         """The fastest way to rest, and rest from then on."""
@@ -151,13 +152,9 @@ class Stretch:
         """
         if not self.limited.any():
             return 1.0
-        system, draws = self.fit.system, self.estimate.draws
         ends = np.array([self.outputs(fallback), self.outputs(wanted)])
         moments = np.zeros((2, 2, *ends.shape[1:]))
-        for change in np.tensordot(sketch(len(draws), _MEMBERS).T, draws, 1):
-            member = system.copy()
-            member.theta[:, : system.constant] += _NUDGE * change
-            forecast = self._outputs(member)
+        for forecast in self._members():
             shift = (np.array([forecast(fallback), forecast(wanted)]) - ends) / _NUDGE
             moments += shift * shift[:, None]
 
@@ -184,6 +181,17 @@ class Stretch:
             share = (safe + unsafe) / 2
             safe, unsafe = (share, unsafe) if outside(share).max() <= 0 else (safe, share)
         return safe
+
+    def _members(self) -> Iterator[Forecast]:
+        """The outputs of models nudged along directions that span the estimate's uncertainty."""
+        system, draws = self.fit.system, self.estimate.draws
+        # The record pins the offsets down where it spent its time, so each change pivots about that point.
+        pivot = np.nanmean(np.hstack([self.fit.states, self.data.u])[self.data.covered], axis=0)
+        for change in np.tensordot(sketch(len(draws), _MEMBERS).T, draws, 1):
+            member = system.copy()
+            member.theta[:, : system.constant] += _NUDGE * change
+            member.offsets[:] -= _NUDGE * change @ pivot
+            yield self._outputs(member)
 
     @cached_property
     def _regressor_units(self) -> Floats:

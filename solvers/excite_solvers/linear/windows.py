@@ -22,6 +22,7 @@ from excite_solvers.schema import Bools, Floats, Ints
 # Rounding in the sums, relative to a channel's variance. It keeps exact data factorable.
 RIDGE = 1e-12
 _LONGEST_BRIDGE = 8
+_CHUNK = 512  # Folded rows that stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,11 @@ class Windows:
 def root(gram: Floats) -> Floats:
     """The lower Cholesky factor of a matrix of sums that may be singular."""
     diagonal = np.maximum(np.diag(gram), 1e-9 * np.diag(gram).mean() + 1e-100)
-    for ridge in RIDGE, 1e3 * RIDGE:
-        try:
-            return np.linalg.cholesky(gram + np.diag(ridge * diagonal))
-        except np.linalg.LinAlgError:
-            continue
-    return np.linalg.cholesky(gram + np.diag(1e6 * RIDGE * diagonal))
+    try:
+        return np.linalg.cholesky(gram + np.diag(RIDGE * diagonal))
+    except np.linalg.LinAlgError:  # Sums over an output that grew by many decades lose more to rounding.
+        lowest = np.linalg.eigvalsh(gram / np.sqrt(np.outer(diagonal, diagonal)))[0]
+        return np.linalg.cholesky(gram + np.diag((10 * RIDGE - 2 * min(lowest, 0)) * diagonal))
 
 
 def regress(gram: Floats, size: int) -> tuple[Floats, Floats]:
@@ -183,11 +183,8 @@ class Signals:
         self.require(lags)
         values, spans = (self.values, self.spans) if self.rest is None else self._padded(self.rest, lags)
         q, spans = self.channels, spans[spans[:, 1] - spans[:, 0] > lags]
-        leading = np.zeros_like(values)
-        for first, end in spans:
-            leading[first : end - lags] = values[first : end - lags]
         gram = np.zeros(((lags + 1) * q,) * 2)
-        gram[:q] = _correlations(leading, values, lags)
+        gram[:q], oldest = _correlations(values, spans, lags)
         change, drift = np.zeros((lags * q,) * 2), np.zeros(lags * q)
         for some in np.array_split(spans, len(spans) // 1000 + 1):
             for sign, firsts in (-1, some[:, 0]), (1, some[:, 1] - lags):
@@ -196,7 +193,7 @@ class Signals:
                 drift += sign * edges.sum(axis=0)
         for at in range(0, lags * q, q):
             gram[at + q : at + 2 * q, at + q :] = gram[at : at + q, at:-q] + change[at : at + q, at:]
-        sums = np.cumsum(np.vstack([np.ones(len(leading)) @ leading, drift.reshape(lags, q)]), axis=0).ravel()
+        sums = np.cumsum(np.vstack([oldest, drift.reshape(lags, q)]), axis=0).ravel()
         rows = self.count(lags)
         gram = np.triu(gram) + np.triu(gram, 1).T - np.outer(sums, sums) / rows
         return Windows(gram, rows, self.inputs, q - self.inputs)
@@ -307,16 +304,29 @@ def _spans(usable: Bools, starts: Ints) -> Ints:
     return stretches(linked) + np.array([0, 1])
 
 
-def _correlations(leading: Floats, values: Floats, lags: int) -> Floats:
-    """``sum(outer(leading[t], values[t + k]))`` for ``k`` up to ``lags``, side by side.
+def _correlations(values: Floats, spans: Ints, lags: int) -> tuple[Floats, Floats]:
+    """Over all windows, the sum of the oldest tick's outer product with the window, and of that tick.
 
     Folding several ticks into a row turns thin products into ones that BLAS does at full speed.
     """
-    rows, q = values.shape
+    q = values.shape[1]
     fold = max(1, 32 // q)
-    count, shifts = -(-rows // fold), -(-lags // fold) + 1
-    left, right = np.zeros((count * fold, q)), np.zeros(((count + shifts) * fold, q))
-    left[:rows], right[:rows] = leading, values
-    left, right = left.reshape(count, -1), right.reshape(count + shifts, -1)
-    products = np.hstack([left.T @ right[shift : shift + count] for shift in range(shifts)])
-    return np.sum([products[at : at + q, at : at + (lags + 1) * q] for at in range(0, fold * q, q)], axis=0)
+    shifts = -(-lags // fold) + 1
+    opens = np.zeros(len(values), dtype=bool)
+    for first, end in spans:
+        opens[first : end - lags] = True
+    products, oldest = np.zeros((shifts, fold * q, fold * q)), np.zeros(fold * q)
+    for first in range(0, len(values), _CHUNK * fold):
+        count = min(_CHUNK, -(-(len(values) - first) // fold))
+        chunk, used = values[first : first + (count + shifts) * fold], opens[first : first + count * fold]
+        if len(chunk) < (count + shifts) * fold:
+            chunk = np.pad(chunk, ((0, (count + shifts) * fold - len(chunk)), (0, 0)))
+            used = np.pad(used, (0, count * fold - len(used)))
+        left = chunk[: len(used)] if used.all() else chunk[: len(used)] * used[:, None]
+        left, right = left.reshape(count, -1), chunk.reshape(count + shifts, -1)
+        oldest += np.ones(count) @ left
+        for shift, product in enumerate(products):
+            product += left.T @ right[shift : shift + count]
+    folded = np.hstack(list(products))
+    rows = [folded[at : at + q, at : at + (lags + 1) * q] for at in range(0, fold * q, q)]
+    return np.sum(rows, axis=0), oldest.reshape(fold, q).sum(axis=0)

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from scipy import signal
+
+from excite_solvers.errors import NotIdentifiableError
+from tests.linear.plants import S, closed_loop, codes, error, fit, lag, ratio, signs
+
+
+def test_without_the_filter_it_is_welchs_estimate():
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=4096)
+    y = signal.lfilter(*S, u) + rng.normal(size=4096)
+    result = fit("frequency_response", u, y, dt=0.01, order=0, segment=256)
+    u, y, options = u - u.mean(), y - y.mean(), {"fs": 100, "nperseg": 256, "detrend": False}
+    hz, cross = signal.csd(u, y, **options)
+    assert result.frequency_hz == pytest.approx(hz[1:])
+    assert result.response[:, 0, 0] == pytest.approx((cross / signal.welch(u, **options)[1])[1:])
+    assert result.coherence[:, 0] == pytest.approx(signal.coherence(u, y, **options)[1][1:])
+
+
+def test_the_error_bars_cover_the_truth_and_coherence_is_the_signals_share():
+    rng, covered = np.random.default_rng(1), []
+    for _ in range(10):
+        u = rng.normal(size=8000)
+        result = fit("frequency_response", u, signal.lfilter(*S, u) + rng.normal(size=8000))
+        true = ratio(*S, 2 * np.pi * result.frequency_hz)
+        covered.append(np.mean(abs(result.response - true) <= result.error))
+    assert 0.93 < np.mean(covered) < 0.99
+    power = abs(true[:, 0]) ** 2
+    assert abs(result.coherence - power / (power + 1)).mean() < 0.06
+
+
+def test_a_sharp_resonance_does_not_leak():
+    u = signs(np.random.default_rng(2), 4000)
+    plant = [0, 1], np.poly(0.998 * np.exp([0.4j, -0.4j])).real
+    y = signal.lfilter(*plant, u)
+    assert error(fit("frequency_response", u, y), lambda w: ratio(*plant, w)) < 1e-6
+    assert error(fit("frequency_response", u, y, order=0), lambda w: ratio(*plant, w)) > 0.1
+
+
+def test_an_unstable_plant_in_closed_loop():
+    u, y = closed_loop(np.random.default_rng(3), 40_000, reference=0.2)
+    assert error(fit("frequency_response", u, y), lambda w: ratio([0, 0.1], [1, -1.05], w)) < 0.25
+    plain = fit("frequency_response", u, y, order=0)
+    assert "feedback" in codes(plain)
+    assert plain.verdict != "trusted"
+
+
+def test_too_long_a_segment_is_named():
+    u = signs(np.random.default_rng(4), 500)
+    with pytest.raises(NotIdentifiableError, match="shorter segment"):
+        fit("frequency_response", u, lag(u), segment=1024)
