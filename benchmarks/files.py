@@ -1,4 +1,4 @@
-"""File readers: public sample files against their known values, and 10^6 rows against the plain library call."""
+"""File readers: public files against their known values, and 10^6 rows against the plain library call."""
 
 import csv
 import tempfile
@@ -90,7 +90,7 @@ def cases(folder, rows):
     except ImportError:
         return print("\nexcite[formats] is not installed, so pandas, TDMS and MF4 are skipped.")
     path = folder / "plain.csv"
-    yield "CSV", path, "pandas.read_csv, exact", lambda: pd.read_csv(path, float_precision="round_trip")
+    yield "CSV", path, "pandas.read_csv", lambda: pd.read_csv(path)
     stamps = np.datetime_as_string(np.datetime64("2024-03-05", "ms") + np.arange(rows)).tolist()
     with open(path := folder / "dates.csv", "w", newline="") as file:
         csv.writer(file).writerows([("when", "u", "y"), *zip(stamps, u.tolist(), y.tolist(), strict=True)])

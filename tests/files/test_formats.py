@@ -20,9 +20,9 @@ U, Y = np.random.default_rng(0).normal(size=(2, 50)).round(6)
 TIME = np.arange(50) * 0.01
 
 
-def write_lvm(path, separator="\t", mark=".", x_columns="No", segments=1):
+def write_lvm(path, separator="\t", mark=".", x_columns="No", segments=1, end="\r\n"):
     def line(*cells):
-        return separator.join(str(cell).replace(".", mark) for cell in cells) + "\r\n"
+        return separator.join(str(cell).replace(".", mark) for cell in cells) + end
 
     text = line("LabVIEW Measurement", "") + line("Separator", "Tab" if separator == "\t" else "Comma")
     text += line("Decimal_Separator", ".") + line("X_Columns", x_columns) + line("***End_of_Header***", "")
@@ -74,6 +74,7 @@ WRITERS = {
     "commas.lvm": lambda path: write_lvm(path, mark=",", x_columns="One"),
     "segments.lvm": lambda path: write_lvm(path, segments=3),
     "multi.lvm": lambda path: write_lvm(path, separator=",", x_columns="Multi"),
+    "padded.lvm": lambda path: write_lvm(path, end="  \r\n"),
     "a.tdms": write_tdms,
     "a.mf4": write_mf4,
     "mdf.dat": write_mf4,

@@ -66,6 +66,9 @@ SAVED = {
     "milliseconds": "time_ms,power,speed\n" + re.sub(r"(?m)^[\d.]+", lambda t: f"{float(t[0]) * 1e3}", BODY),
     "trailing separators": CLEAN.replace("\n", ",\n") + ",,,\n,,,\n",
     "blank and spacer rows": insert("\n   \n,,\n"),
+    "a spacer after each row": CLEAN.replace("\n", "\n,,\n"),
+    "chart export": CLEAN.replace("time", "Time (s) - Plot 0"),
+    "wrapped headings": '"time\n(s)","power\n(W)",speed\n' + BODY,
     "totals": CLEAN + "\nTotal,1,2\nMean,3,4\n",
     "footer": CLEAN + "End of log\n",
     "notes on some rows": "time,power,speed,note\n" + BODY.replace("\n", ",a, b\n", 3),
@@ -161,8 +164,8 @@ def test_rows_of_missing_values_are_not_closed_up(save):
 def test_lines_that_ran_together_or_were_cut_count_as_missing(save):
     text = "".join([*LINES[:9], LINES[9].strip() + LINES[10], *LINES[11:-1], "19.5,10"])
     record = read_record(save(text), "power", "speed")
-    assert np.flatnonzero(np.isnan(record.runs[0].u)).tolist() == [8, 9, 39]
-    assert "damaged_rows" in codes(record)
+    assert np.flatnonzero(np.isnan(record.runs[0].u)).tolist() == [8, 9]
+    assert (record.samples, codes(record)[0]) == (ROWS - 1, "damaged_rows")
 
 
 def test_a_comment_between_rows_is_skipped_and_reported(save):

@@ -12,6 +12,7 @@ import excite
 from excite.files import UnreadableFileError
 from excite.jobs import JobCancelledError, TimeLimitError, WorkerLostError
 from excite.records import RECORD_TYPE, pack
+from tests.files.test_formats import WRITERS
 from tests.jobs.deployment import ENV, Deployment, is_gone, solver_pid
 from tests.support.servers import RedisServer, Worker, wait_until
 
@@ -98,6 +99,22 @@ def test_a_file_error_keeps_its_class_and_hides_the_servers_paths(site, tmp_path
     with pytest.raises(UnreadableFileError, match=r"^a\.npz: ") as raised:
         site.client.upload(tmp_path / "a.npz", outputs=0)
     assert "excite-upload" not in raised.value.detail
+
+
+@pytest.mark.parametrize("name", ["a.mf4", "a.tdms", "v73.mat"])
+def test_binary_formats_upload(site, tmp_path, name):
+    if site.redis:
+        pytest.skip("reading does not depend on the store")
+    WRITERS[name](tmp_path / name)
+    dataset = site.client.upload(tmp_path / name, inputs="u", outputs="y")
+    assert (dataset.samples, dataset.dt) == (50, 0.01)
+
+
+def test_a_reader_that_crashes_costs_only_its_own_upload(site, tmp_path):
+    (tmp_path / "a.csv").write_text("y\n1\n2\n")
+    with pytest.raises(UnreadableFileError, match="crashed its reader"):
+        site.client.upload(tmp_path / "a.csv", outputs="y", encoding="fatal")
+    assert site.client.upload(tmp_path / "a.csv", outputs="y").samples == 2
 
 
 def test_methods_come_with_their_schemas(site):

@@ -1,5 +1,6 @@
 """A method that misbehaves on request. It exists in processes that have this folder on PYTHONPATH."""
 
+import codecs
 import ctypes
 import os
 import time
@@ -9,6 +10,9 @@ from excite_solvers.errors import SolverError
 from excite_solvers.registry import batch_method, report_progress
 from excite_solvers.results.design import DesignResult
 from excite_solvers.schema import Strict
+
+# Text in the encoding "fatal" ends the process that reads it, as a fault in a native reader would.
+codecs.register(lambda name: os._exit(1) if name == "fatal" else None)
 
 
 class Params(Strict):

@@ -119,9 +119,7 @@ def find_timing(
             raise UnreadableFileError(
                 f"Column {clock.name!r} does not settle the sample time: {clock.doubt}. Give it with --dt."
             )
-        grid = find_grid(
-            clock.stamps, list(table.restarts), clock.unit and dt and dt / clock.unit, clock.tick
-        )
+        grid = _grid_of(clock, leader, table.restarts, dt)
         if clock.unit is not None:
             seconds = grid.step if clock.unit == 1 else float(f"{grid.step * clock.unit:.12g}")
             return grid, None if clock.doubt else seconds
@@ -130,6 +128,16 @@ def find_timing(
         ticks = [(slice(start, end), np.arange(end - start)) for start, end in edges]
         grid = Grid(1.0, [Stretch(part, counted.astype(float), counted) for part, counted in ticks])
     return grid, leader.dt or table.dt or step_from_column(table)
+
+
+def _grid_of(clock: Clock, leader: Signal, restarts: Sequence[int], dt: float | None) -> Grid:
+    """A row with neither a stamp nor a value is a spacer: the stamps around it tell if one is lost."""
+    wanted = clock.unit and dt and dt / clock.unit
+    if not (spacers := np.isnan(clock.stamps) & np.isnan(leader.values)).any():
+        return find_grid(clock.stamps, list(restarts), wanted, clock.tick)
+    rows = np.flatnonzero(~spacers)
+    grid = find_grid(clock.stamps[rows], np.searchsorted(rows, restarts).tolist(), wanted, clock.tick)
+    return replace(grid, stretches=[replace(each, rows=rows[each.rows]) for each in grid.stretches])
 
 
 def _sample_time_findings(clock: Clock | None, found: float | None, dt: float | None) -> list[Finding]:
@@ -181,12 +189,11 @@ def _channel(
         findings.append(Finding(code="resampled", channel=column.name, message=message))
     # A command that is logged only when it changes stays in force until its next entry.
     on_change = held and signal.dt is None
-    parts = [
-        resample(stamps, values, grid.times(each), grid.step, held, not on_change) for each in grid.stretches
-    ]
-    if all(np.isnan(part).all() for part in parts):
+    times = [grid.times(stretch) for stretch in grid.stretches]
+    values = resample(stamps, values, np.concatenate(times), grid.step, held, not on_change)
+    if np.isnan(values).all():
         raise UnreadableFileError(f"{column.name!r} and the first output were logged at different times.")
-    return parts
+    return np.split(values, np.cumsum([len(each) for each in times])[:-1])
 
 
 def join(records: list[Record], names: list[str]) -> Record:

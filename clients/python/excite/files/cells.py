@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 import unicodedata
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from excite.files.arrow import floats
+from excite.files.arrow import cast, floats, translated
 from excite.files.table import Signal, UnreadableFileError
 from excite_solvers.results import Finding
 
@@ -65,14 +64,13 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def read_numbers(cells: pa.ChunkedArray, name: str, mark: str | None) -> Signal:
     """A column of text as numbers. ``mark`` settles cells like 1,234 where the column itself does not."""
-    pointed = cells
-    if mark == ",":  # A point may then group thousands, so such a cell must not pass as plain.
-        pointed = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
-    with contextlib.suppress(pa.ArrowInvalid):
-        return Signal(floats(pointed))
-    pointed = pc.ascii_trim_whitespace(pointed)
-    with contextlib.suppress(pa.ArrowInvalid):
-        return Signal(floats(pointed))
+    # With decimal commas a point may group thousands, so such a cell must not pass as plain.
+    pointed = translated(cells, b".,", b"_.") if mark == "," else cells
+    if (numbers := cast(pointed, pa.float64())) is None:
+        pointed = pc.ascii_trim_whitespace(pointed)
+        numbers = cast(pointed, pa.float64())
+    if numbers is not None:
+        return Signal(floats(numbers))
     plain = pc.match_substring_regex(pointed, _PLAIN)
     values = floats(pc.if_else(plain, pointed, pa.nulls(len(cells), cells.type)))
     rows = np.flatnonzero(np.isnan(values))

@@ -109,8 +109,10 @@ def _unit_of(column: Column) -> float | None:
 
 
 def _names_time(column: Column, first: bool) -> bool:
-    if folded(column.name) in _AXES:
-        return bool(_seconds(column.unit))
+    if (first or folded(column.name) in _AXES) and _seconds(column.unit):
+        return True
+    if first and {"time", "timestamp"} & {*_words(column.name)}:
+        return True
     for name in (column.name, *column.aliases):
         words = _words(name.rpartition(".")[2] or name)
         others = [word for word in words if word not in _TIME_WORDS | _QUALIFIERS]
@@ -153,6 +155,7 @@ def _counts_samples(column: Column) -> bool:
     if column.kind != "number" or not {folded(column.name).rstrip("_"), folded(column.unit)} & _COUNTERS:
         return False
     values = column.load().values
+    values = values[np.isfinite(values)]
     return bool((np.diff(values) > 0).mean() > 0.8 and (values == np.round(values)).all())
 
 

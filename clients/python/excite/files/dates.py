@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from excite.files.arrow import floats
+from excite.files.arrow import cast, floats
 from excite.files.table import Signal
 from excite_solvers.schema import Floats
 
@@ -49,7 +49,12 @@ def is_date_alone(cell: str) -> bool:
 
 
 def read_stamps(cells: pa.ChunkedArray, dates: pa.ChunkedArray | None = None) -> Signal:
-    """Seconds from the first day's start; NaN for other text. The dates may have a column of their own."""
+    """Seconds from some origin; NaN for other text. The dates may have a column of their own."""
+    for zone in (None, "UTC") if dates is None else ():  # Arrow reads ISO 8601 itself, ten times as fast.
+        if (stamps := cast(cells, pa.timestamp("ns", zone))) is not None:
+            nanoseconds = pc.cast(stamps, pa.int64())
+            elapsed = pc.subtract(nanoseconds, pc.min(nanoseconds))
+            return Signal(floats(pc.cast(elapsed, pa.float64(), safe=False)) / 1e9)
     parts = pc.extract_regex(pc.ascii_trim_whitespace(cells), _STAMP)
 
     def part(name: str) -> pa.ChunkedArray:

@@ -63,7 +63,7 @@ def resample(
     if held:
         missing = np.isnan(values)
         offset = values[np.argmin(missing)]  # Keeps the running sum small, and a constant exact.
-        edges = np.append(stamps, max(stamps[-1], times[-1]) + 2 * step)
+        edges = np.append(stamps, max(stamps[-1], times.max()) + 2 * step)
 
         def mean(signal: Floats) -> Floats:
             area = np.append(0, np.cumsum(signal * np.diff(edges)))

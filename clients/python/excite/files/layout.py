@@ -18,6 +18,7 @@ from excite.files.table import MAX_COLUMNS, UnreadableFileError, check_size
 
 SPACES = " "
 HEAD_LINES = 1000
+MOST_LINES_IN_CELL = 10
 # Where spaces separate, a date and its time of day are still one cell.
 DATE_THEN_TIME = r"([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}) +([0-9]{1,2}:)", r"\1T\2"
 
@@ -72,6 +73,7 @@ def find_layout(text: str) -> Layout:
     lines = list(islice(io.StringIO(text[:_HEAD_CHARACTERS]), HEAD_LINES))
     if len(lines) > 1 and not lines[-1].endswith("\n") and len(text) > _HEAD_CHARACTERS:
         lines.pop()
+    lines = _joined(lines)
     sample = _sample(lines)
     separator = _separator(sample)
     body = [row for row in (split(line, separator) for line in sample) if any(map(_is_data, row))]
@@ -104,6 +106,19 @@ def find_layout(text: str) -> Layout:
         mark=mark or ("." if separator == "," and not any("," in c for row in body for c in row) else None),
         dt=_stated_dt(above, first, header, separator),
     )
+
+
+def _joined(lines: list[str]) -> list[str]:
+    """Lines as rows: a spreadsheet saves a wrapped heading as a quoted cell that spans several."""
+    rows, start = [], 0
+    while start < len(lines):
+        end = start + 1
+        if lines[start].count('"') % 2 and re.search(r'(?:^|[,;\t])"[^"]*$', lines[start]):
+            following = range(end, min(end + MOST_LINES_IN_CELL, len(lines)))
+            end = next((number + 1 for number in following if lines[number].count('"') % 2), end)
+        rows.append("".join(lines[start:end])[:-1].replace("\n", " ") + lines[end - 1][-1])
+        start = end
+    return rows
 
 
 def _sample(lines: list[str]) -> list[str]:
@@ -171,7 +186,7 @@ def _header_rows(above: list[str], separator: str, data: list[int], width: int) 
         line = re.sub(r"^\s*(?:#|%|//)+ *(?=[^\s,;])", "", line)
         row = split(line, separator)
         if separator == SPACES:
-            with_units = re.findall(r"\S+(?:\s[\[(][^\])]*[\])])?", line)
+            with_units = re.findall(r"\S+(?:\s[\[(][^\])]{0,40}[\])])?", line)
             choices = (row, re.split(r"\s{2,}|\t", line.strip()), with_units, split(line, ","))
             row = next((cells for cells in choices if len(cells) == width), [])
         filled = sum(bool(row[index]) for index in data if index < len(row))

@@ -71,11 +71,15 @@ def _segments(text: str, separator: str) -> tuple[list[dict[str, Any]], list[str
     if not pieces:
         raise UnreadableFileError("It has no row of column names that starts with X_Value.")
     opening, _, header = first.partition("***End_of_Header***")
-    lines = [line + "\n" for line in opening.splitlines() if line.strip(f" {separator}")]
+    lines = [line.rstrip(" ") + "\n" for line in opening.splitlines() if line.strip(f" {separator}")]
     lines.append("Decimal_Separator\t,\n")  # The library then takes either mark in a header.
     bodies = []
     for names, rest in zip(pieces[::2], pieces[1::2], strict=True):
-        lines += ["\n", *(line + "\n" for line in header.splitlines() if line.strip(f" {separator}")), names]
+        lines += [
+            "\n",
+            *(line.rstrip(" ") + "\n" for line in header.splitlines() if line.strip(f" {separator}")),
+            names,
+        ]
         end = re.search(r"\n(?!NaN|Inf)[A-Za-z*]", rest)
         body, header = (rest[: end.start()], rest[end.start() :]) if end else (rest, "")
         body = re.sub(rf"\n{separator}? *(?=\n)", "", body + "\n")

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from excite.files.arrow import floats, integers, mask, matches
-from excite.files.layout import DATE_THEN_TIME, SPACES, kind_of
+from excite.files.arrow import floats, integers, mask, matches, starts_with_digit
+from excite.files.layout import DATE_THEN_TIME, MOST_LINES_IN_CELL, SPACES, kind_of
 from excite.files.table import MAX_VALUES, UnreadableFileError, check_size
 from excite_solvers.results import Finding
 from excite_solvers.schema import Bools, Ints
@@ -23,7 +23,6 @@ _STARTS_AS_NUMBER = r"^\s*[-+]?\.?[0-9]"
 _COMMENT = re.compile(r"%|//|#(?![A-Z/0]+[!?]?$|#+$)")  # But not #N/A, #DIV/0! or ####.
 _FOOTER = re.compile(r"(?:grand )?(?:totals?|sum|mean|average|avg|min(?:imum)?|max(?:imum)?|std):?", re.I)
 _MOST_FOOTER_ROWS = 20
-_MOST_LINES_IN_CELL = 10
 # Rows of bare separators are spacers if there are this few, and otherwise samples that were lost.
 _MOST_SPACERS = 2
 
@@ -92,7 +91,7 @@ def _read_csv(body: bytes, separator: str, names: list[str], quoted: bool) -> pa
 
 
 def _swallows_rows(cells: pa.ChunkedArray) -> bool:
-    return (pc.max(pc.count_substring(cells, "\n")).as_py() or 0) > _MOST_LINES_IN_CELL
+    return (pc.max(pc.count_substring(cells, "\n")).as_py() or 0) > MOST_LINES_IN_CELL
 
 
 def _split_plain(body: bytes, separator: str) -> pa.ChunkedArray:
@@ -154,10 +153,9 @@ def sift(rows: Rows, data: list[int], header: list[list[str]]) -> tuple[Rows, li
 
 def _without_numbers(cells: pa.Table, data: list[int]) -> Ints:
     """The rows to look at one by one: few, or else only those with no number at all."""
-    try:
-        odd = np.flatnonzero(np.isnan(floats(cells.column(data[0]))))
-    except pa.ArrowInvalid:
-        odd = np.flatnonzero(~matches(cells.column(data[0]), _STARTS_AS_NUMBER))
+    first = cells.column(data[0])
+    odd = np.flatnonzero(~starts_with_digit(first))
+    odd = odd[~matches(first.take(integers(odd)), _STARTS_AS_NUMBER)]
     for index in data[1:]:
         if len(odd) > 1000:
             odd = odd[~matches(cells.column(index).take(integers(odd)), _STARTS_AS_NUMBER)]

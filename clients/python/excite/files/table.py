@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from excite_solvers.errors import InvalidInputError, TooLargeError
@@ -106,6 +107,7 @@ class Table:
         return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
+@lru_cache(4 * MAX_COLUMNS)
 def folded(name: str) -> str:
     """A name without its letter case, spacing and choice of Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
