@@ -140,7 +140,7 @@ class Running:
 
 @contextlib.contextmanager
 def bridge_process(server, config, *options, command=EXCITE):
-    """``excite bridge``, once it waits for its rig, with ``session`` and ``port`` read from what it prints."""
+    """``excite bridge``, once it waits for its rig, with the ``session`` and ``port`` that it printed."""
     arguments = [*command, "bridge", "--config", str(config), "--url", server.url, *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(arguments, env=environment(), **pipes) as process:

@@ -95,7 +95,8 @@ def export(client: Client, id: str, out: Path | None) -> None:
         )
     session = client.session(id)
     if out is None:
-        click.get_binary_stream("stdout").writelines(session.csv())
+        for piece in session.csv():
+            click.echo(piece, nl=False)
     elif suffix == ".csv":
         session.export(out)
     else:

@@ -199,7 +199,7 @@ class Bridge:
         self.counts[kind] += 1
 
     def _restart(self, frame: Frame) -> None:
-        """Never resume: the excitation may be what made the rig restart. It starts from rest, or says where."""
+        """Never resume: the excitation may be the cause. The rig is at rest again, unless it says not."""
         known = frame.applied is not None and self._config.mode == "direct"
         if not self._rules.done:
             self._rules = RigRules(self._config, np.array(frame.applied) if known else None)
