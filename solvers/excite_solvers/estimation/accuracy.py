@@ -13,15 +13,21 @@ import numpy as np
 from scipy.special import fdtri
 
 from excite_solvers.estimation.diagnostics import LEVEL
+from excite_solvers.estimation.disturbances import Separated
 from excite_solvers.estimation.estimate import Estimate
 from excite_solvers.estimation.search import Candidate
 from excite_solvers.estimation.spectrum import Spectrum, energy, frequency_grid, trapezoid
-from excite_solvers.schema import Bools, Complexes, Floats
+from excite_solvers.schema import Complexes, Floats
 
-# A mode that the data cannot show has up to a few times the flexible model's variance. Twice the stated
-# accuracy must cover it.
-UNSEEN_SHARE = 0.5
-PLAUSIBLE = 6.0  # The score by which a rival may lose and still count.
+# A mode goes unnoticed while its energy is under about this many variances of one coefficient of the
+# flexible model, and a few more for each further channel. Twice the stated accuracy must cover it.
+UNNOTICED = 16.0
+UNNOTICED_PER_CHANNEL = 3.0
+LONGEST_RINGING = 500  # Ticks. A run shows only a part of the energy of a mode that rings this long.
+MODE_WIDTH = 0.5  # Radians per tick. A narrower gap in the input is left to the rivals.
+PLAUSIBLE = 6.0  # The score by which a rival may lose and still count, though it fits worse.
+UNLIKELY = 0.3  # The weight of a rival that fits better only as chance would make it.
+MARGINAL = 1.5e-3  # A pole counts as on the unit circle only if it is surely this near.
 
 
 @dataclass(frozen=True)
@@ -30,77 +36,110 @@ class Accuracy:
 
     stated: Floats
     parametric: Floats  # Were the structure known to be right.
+    excited: Floats  # The same, weighted toward the frequencies that the input covers.
     unseen: Floats  # What the input leaves unexplored.
     grid: Floats
     weights: Floats
     response: Complexes
     radius: Floats
-    unresolved: Bools  # The poles that cannot be told from the unit circle.
-    integrates: bool  # One of those is at 1.
+    marginal: bool  # A pole cannot be told from the unit circle.
+    integrates: bool  # Such a pole is at 1.
+    unstable: bool  # A pole is surely outside the circle.
     weakest: float  # The frequency, in radians per tick, where most could hide.
 
 
 def measure(
-    estimate: Estimate, band_hz: tuple[float, float] | None, rows: float, subject: Candidate | None = None
+    estimate: Estimate, own: Separated, subject: Candidate, band_hz: tuple[float, float] | None, rows: float
 ) -> Accuracy:
-    """For the estimate's own system, or for a ``subject`` that it serves as the reference for."""
-    fit, system, data = estimate.fit, estimate.fit.system, estimate.fit.data
+    """For a ``subject``: the estimate's own plant, or another model that it is the reference for."""
+    fit, data, errors = estimate.fit, estimate.fit.data, estimate.errors
     rivals = [each for each in estimate.rivals if each.score < PLAUSIBLE or each.cost < 0]
     rivals = sorted(rivals, key=lambda each: each.score)[:6]
     low, high = (0.0, np.pi) if band_hz is None else (2 * np.pi * data.dt * edge for edge in band_hz)
-    poles = [system.poles, *(each.system.poles for each in [*rivals, *([subject] if subject else [])])]
     edges = [] if band_hz is None else list(np.linspace(low, min(high, np.pi), 17))
-    grid = frequency_grid(poles, rows, 64 if system.order <= 16 else 32, edges)
-    spectrum = Spectrum(system, data.delay, grid)
-    changes = spectrum.changes(estimate.draws)
+    systems = [own.system, *(each.system for each in rivals)] + [subject.system] * (
+        subject.system is not own.plant
+    )
+    features = [subject.system.notches, *(each.poles for each in systems)]
+    grid = frequency_grid(features, rows, 64 if own.system.order <= 16 else 32, edges)
+    spectrum = Spectrum(own.system, data.delay, grid)
+    poles, outside, std = _pole_margins(own)
+    marginal = (np.abs(outside) < 3.5 * std + 0.01 / rows) & (np.abs(outside) + 2 * std < MARGINAL)
+    weights = _resolved_band(grid, low, high, poles[marginal], rows)
+    norm = energy(spectrum.response, weights) + 1e-100
+
+    changes = spectrum.changes(own.draws)
     variance = np.einsum("fidj,fidj->fij", changes.view(float), changes.view(float))
     variance = variance[:, :, ::2] + variance[:, :, 1::2]
-    weights = trapezoid(grid, low, high)
-    unresolved = _unresolved(spectrum, variance, rows)
-    for pole in system.poles[unresolved]:
-        weights = weights * (np.abs(grid - abs(np.angle(pole))) >= min(2 * np.pi / rows, 0.5))
-    if not weights.any():
-        weights = trapezoid(grid, low, high) + 1e-300
-    norm = energy(spectrum.response, weights) + 1e-100
-    errors = estimate.errors
     if errors.whiteness < LEVEL:
         variance *= errors.colour(spectrum.z)
-    mean = weights @ variance.sum(axis=2)
+    # Unless the state is measured, a mode that outlasts the run could as well be the start of a slow swing.
+    unsettled = 0.0 if estimate.measures_state else 3 / rows
+    mean = (weights * _sharpening(spectrum.z, poles[~marginal], std[~marginal], unsettled)) @ variance.sum(
+        axis=2
+    )
     parametric = mean * _quantile_factor(changes, weights, mean / norm, estimate.spare)
-    squared, doubt = parametric, np.zeros_like(variance)
-    for rival in rivals:
-        apart = Spectrum(rival.system, rival.delay, grid).response - spectrum.response
-        apart = apart * _resolved_share(rival, grid, rows)
-        squared = np.maximum(squared, mean + energy(apart, weights))
-        doubt = np.maximum(doubt, np.abs(apart) ** 2 * np.exp(-max(rival.score, 0) / 4))
+    disputed, doubt = _disagreement(rivals, spectrum, weights, rows)
+
     missed, blind = errors.missed(spectrum.z)
     shaping = spectrum.noise_response(fit.noise)
     blind = np.sum(np.abs(shaping) ** 2, axis=2)[:, :, None] * blind[:, None]
-    unseen = np.zeros_like(norm) if estimate.measures_state else UNSEEN_SHARE * weights @ blind.sum(axis=2)
-    stated = np.sqrt(np.maximum(squared, unseen))
+    hidden = _hidden(blind, grid, weights, rows) * (not estimate.measures_state)
+    stated = np.sqrt(np.max([parametric, mean + disputed, hidden.max(axis=0)], axis=0))
     # Between the radius of a disc, 1.73 sigma, and that of a line, 1.96.
     radius = np.sqrt(3.5 * variance + doubt)
-    if errors.independence < LEVEL:
-        missed = shaping @ missed
-        stated, radius = stated + np.sqrt(energy(missed, weights)), radius + np.abs(missed)
-    response = spectrum.response
-    if subject is not None:
-        response = Spectrum(subject.system, subject.delay, grid).response
-        apart = response - spectrum.response
-        stated, radius = stated + np.sqrt(energy(apart, weights)), radius + np.abs(apart)
-    hidden = (blind.sum(axis=2) / norm).max(axis=1) * weights
+
+    same = subject.system is own.system
+    response = spectrum.response if same else Spectrum(subject.system, subject.delay, grid).response
+    for bias in [response - spectrum.response] + [shaping @ missed] * (errors.independence < LEVEL):
+        stated, radius = stated + np.sqrt(energy(bias, weights)), radius + np.abs(bias)
+    covered, power = weights[:, None, None] / (blind + 1e-100), np.abs(spectrum.response) ** 2 + 1e-100
     return Accuracy(
         stated=_relative(stated**2, norm),
         parametric=_relative(parametric, norm),
-        unseen=_relative(unseen, norm),
+        excited=_relative(*(np.sum(covered * each, axis=(0, 2)) for each in (4 * variance, power))),
+        unseen=_relative(hidden.max(axis=0), norm),
         grid=grid,
         weights=weights,
         response=response,
         radius=radius,
-        unresolved=unresolved,
-        integrates=bool((np.abs(1 - system.poles[unresolved]) * rows < 6).any()),
-        weakest=float(grid[np.searchsorted(np.cumsum(hidden), hidden.sum() / 2).clip(max=len(grid) - 1)]),
+        marginal=bool(marginal.any()),
+        unstable=bool((~marginal & (outside > 3.5 * std)).any()),
+        integrates=bool((np.abs(1 - poles[marginal]) < 2 * MARGINAL).any()),
+        weakest=float(grid[((blind.max(axis=2) / norm).max(axis=1) * (weights > 0)).argmax()]),
     )
+
+
+def _resolved_band(grid: Floats, low: float, high: float, marginal: Complexes, rows: float) -> Floats:
+    """Weights that integrate over the band, less what the run cannot resolve next to a marginal pole."""
+    whole = trapezoid(grid, low, high)
+    near = np.abs(grid[:, None] - np.abs(np.angle(marginal))) < min(2 * np.pi / rows, 0.5)
+    weights = whole * ~near.any(axis=1)
+    return np.asarray(weights if weights.any() else whole + 1e-300)
+
+
+def _disagreement(
+    rivals: list[Candidate], spectrum: Spectrum, weights: Floats, rows: float
+) -> tuple[Floats, Floats]:
+    """The largest squared distance to a rival, less for an unlikely one: by output, and entry by entry."""
+    disputed, doubt = np.zeros(spectrum.system.outputs), np.zeros(spectrum.response.shape)
+    for rival in rivals:
+        apart = Spectrum(rival.system, rival.delay, spectrum.grid).response - spectrum.response
+        apart = apart * _resolved_share(rival, spectrum.grid, rows)
+        belief = np.exp(-max(rival.score, 0) / 4)
+        disputed = np.maximum(disputed, np.clip(2 * belief, UNLIKELY, 1) * energy(apart, weights))
+        doubt = np.maximum(doubt, belief * np.abs(apart) ** 2)
+    return disputed, doubt
+
+
+def _hidden(blind: Floats, grid: Floats, weights: Floats, rows: float) -> Floats:
+    """A quarter of the energy that one more mode could have unnoticed, by its frequency and by output."""
+    _, outputs, inputs = blind.shape
+    weights = weights * (grid >= min(4 * np.pi / rows, grid[weights > 0][-1]))
+    around = (np.abs(grid[weights > 0, None] - grid) <= MODE_WIDTH / 2) * weights
+    local = np.tensordot(around / around.sum(axis=1, keepdims=True), blind, 1).max(axis=2)
+    unnoticed = UNNOTICED + UNNOTICED_PER_CHANNEL * (inputs + outputs - 2)
+    return np.asarray(unnoticed / 2**2 * np.pi * local * (1 + LONGEST_RINGING / rows))
 
 
 def _relative(squared: Floats, norm: Floats) -> Floats:
@@ -122,14 +161,23 @@ def _quantile_factor(changes: Complexes, weights: Floats, relative: Floats, spar
     return np.asarray(fdtri(dof, max(spare / len(dof), 1), 0.95))
 
 
-def _unresolved(spectrum: Spectrum, variance: Floats, rows: float) -> Bools:
-    """An integrator or an undamped mode: within the run's resolution of the circle, with a peak unknown."""
-    poles = spectrum.system.poles
-    near = np.abs(1 - np.abs(poles)) * rows < 3
-    nearest = np.abs(spectrum.grid - np.abs(np.angle(poles))[:, None]).argmin(axis=1)
-    peak = np.sum(np.abs(spectrum.response[nearest]) ** 2, axis=2)
-    vague = (variance[nearest].sum(axis=2) > 0.3**2 * peak).any(axis=1)
-    return np.asarray(near & (vague | (np.abs(1 - np.abs(poles)) * rows < 0.01)))
+def _pole_margins(own: Separated) -> tuple[Complexes, Floats, Floats]:
+    """The driven poles near the unit circle, how far outside it each is, and the standard error of that."""
+    n, (poles, right) = own.system.order, np.linalg.eig(own.system.A)
+    near = np.abs(poles) > 0.9
+    near[np.abs(poles - own.undriven[:, None]).argmin(axis=1)] = False
+    left = np.linalg.pinv(right)[near] * (np.abs(poles[near]) / poles[near])[:, None]
+    moves = np.sum((left @ own.draws[:, :n, :n]) * right.T[near], axis=2).real
+    return poles[near].astype(complex), np.abs(poles[near]) - 1, np.linalg.norm(moves, axis=0)
+
+
+def _sharpening(z: Complexes, poles: Complexes, std: Floats, unsettled: float) -> Floats:
+    """By frequency: how much larger than linear the error is if a pole is in truth nearer the circle."""
+    distance = np.abs(1 - np.abs(poles)) + 1e-300
+    nearer = np.maximum(1 - 1.5 * std / distance, 0.05)
+    nearer[(distance < unsettled) & (std > 0.03 * distance)] = 0.05
+    reach = np.minimum(2 * (distance / np.abs(z[:, None] - poles)) ** 2, 1)
+    return np.asarray(1 + (reach * (2 / (nearer * (1 + nearer)) - 1)).max(axis=1, initial=0))
 
 
 def _resolved_share(rival: Candidate, grid: Floats, rows: float) -> Floats:

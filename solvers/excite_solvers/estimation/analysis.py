@@ -75,13 +75,11 @@ def _analysed(whole: Data, question: Question, past: Past, retire: int) -> Analy
         findings.append(change_finding(tick, blended))
     model, reason = None, None
     if question.kind == "io" and assessment.accuracy.parametric.min() > 2:
-        reason = (
-            "No output responds to the inputs beyond its noise yet. Record longer, or with a larger input."
-        )
+        reason = "The inputs' effect on the outputs is still unknown. Record longer, with a larger or richer input."
         findings.append(Finding(code="not_identifiable", message=reason))
     else:
         fields = {"samples": samples, "verdict": assessment.verdict, "findings": findings}
-        model = linear_model(fit.system, whole, assessment.accuracy, question, estimate.std, **fields)
+        model = linear_model(assessment.system, whole, assessment.accuracy, question, estimate.std, **fields)
     if retire or estimate.changed:
         past = replace(past, changed_at=tick)
     if blended:
@@ -91,7 +89,8 @@ def _analysed(whole: Data, question: Question, past: Past, retire: int) -> Analy
     elif past.has_evidence:
         past = past.faded(question.forgetting ** (retire - whole.rows))
     chart = estimate.chart.only(estimate.chart.columns != fit.system.constant)
-    band = (assessment.accuracy.grid, assessment.accuracy.weights)
+    accuracy = assessment.accuracy
+    band = (accuracy.grid, accuracy.weights, float(accuracy.unseen.max() / accuracy.parametric.max()) ** 2)
     return Analysis(
         model=model,
         reason=reason,

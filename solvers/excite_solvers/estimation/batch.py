@@ -18,25 +18,26 @@ from excite_solvers.estimation.verdict import assess
 from excite_solvers.registry import report_progress
 from excite_solvers.results.linear import LinearResult
 
+MOST_TRAINING = 200_000  # Rows. More would not change the held-out fit.
+
 
 def fit_batch(data: Data, question: Question) -> LinearResult:
     estimate, _ = identify(data, question)
     report_progress(0.7)
-    assessment = assess(estimate, question.band_hz)
-    fit = estimate.fit
-    return result(
-        fit.system, fit.data, assessment, held_out(estimate, question), question=question, std=estimate.std
-    )
+    assessment, fit = assess(estimate, question.band_hz, keep_order=bool(question.order)), estimate.fit
+    _, validation = held_out(estimate, question) or (None, None)
+    return result(assessment.system, fit.data, assessment, validation, question=question, std=estimate.std)
 
 
-def held_out(estimate: Estimate, question: Question) -> Validation | None:
-    """Fit the same structure again without the last rows, and try it on them."""
+def held_out(estimate: Estimate, question: Question) -> tuple[System, Validation] | None:
+    """The same structure fitted again without the last rows, and how it does on them."""
     data = estimate.fit.data
+    split = split_of(data)
     try:
-        system = _trained(estimate, question, data.part(0, split_of(data)))
+        system = _trained(estimate, question, data.part(max(split - MOST_TRAINING, 0), split))
     except NotIdentifiableError:
         return None
-    return system and validate(system, data, split_of(data))
+    return (system, validate(system, data, split)) if system else None
 
 
 def _trained(estimate: Estimate, question: Question, training: Data) -> System | None:

@@ -139,6 +139,11 @@ class Data:
     def delayed(self, delay: Ints) -> Data:
         return self if np.array_equal(delay, self.delay) else replace(self, delay=np.array(delay))
 
+    def rounded(self) -> Data:
+        """On a grid well below the noise floor, where the same data in other units agree to the last bit."""
+        applied, measured = (np.rint(values * 2.0**26) / 2.0**26 for values in (self.applied, self.measured))
+        return replace(self, applied=applied, measured=measured)
+
     def with_outputs(self, y: Floats) -> Data:
         return replace(self, measured=y, spikes=np.zeros_like(self.spikes))
 
@@ -160,11 +165,13 @@ class Data:
         """The ``rows`` consecutive rows in which the least active input moves most; the latest if all do."""
         if rows >= self.rows:
             return self
-        step = max(rows // 4, 1)
-        firsts = np.arange(self.rows - rows, -1, -step)
         thin = max(rows // 512, 1) | 1
-        views = (np.nan_to_num(self.applied[first : first + rows : thin]) for first in firsts)
-        activity = np.array([view.var(axis=0).min(initial=np.inf) for view in views])
+        sample, width = np.nan_to_num(self.applied[::thin].T), max(rows // thin, 1)
+        sums, squares = (np.cumsum(each, axis=1) for each in (sample, sample**2))
+        firsts = np.arange(self.rows - rows, -1, -max(rows // 4, 1))
+        begin, end = firsts // thin, np.minimum(firsts // thin + width, sample.shape[1] - 1)
+        activity = squares[:, end] - squares[:, begin] - (sums[:, end] - sums[:, begin]) ** 2 / width
+        activity = activity.min(axis=0, initial=np.inf)
         first = int(firsts[np.argmax(activity >= 0.5 * activity.max())])
         return self.part(first, first + rows)
 

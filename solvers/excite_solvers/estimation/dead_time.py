@@ -7,7 +7,7 @@ from scipy import fft
 
 from excite_solvers.estimation.basis import ages, filtered
 from excite_solvers.estimation.data import Data, interpolated, stretches
-from excite_solvers.estimation.system import inverse_root
+from excite_solvers.estimation.dense import inverse_root
 from excite_solvers.schema import Floats, Ints
 
 LONGEST = 1000

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from excite_solvers.estimation import basis
+from excite_solvers.estimation.dense import inverse_root
 from excite_solvers.estimation.likelihood import Fit
-from excite_solvers.estimation.system import inverse_root
 from excite_solvers.schema import Complexes, Floats, Ints
 
 LEVEL = 1e-4  # Of the residual tests. A session repeats them many times.
@@ -29,34 +29,48 @@ class ErrorModel:
     It finds what the model has missed, and its variance says how much could be missed without showing.
     """
 
-    poles: Floats
+    banks: Floats  # The poles of the filter bank for the inputs, and of that for the errors.
     lead: Ints  # The shift of each input.
     gram: Floats  # Of [past inputs, past errors, 1, errors].
     outputs: int
 
     @classmethod
-    def of(cls, fit: Fit, sections: int, poles: Floats | None = None, end: int | None = None) -> ErrorModel:
+    def of(cls, fit: Fit, measures_state: bool = False) -> ErrorModel:
+        """A measured state leaves little to look for, so it gets small banks."""
         data, m, p = fit.data, fit.system.inputs, fit.system.outputs
-        if poles is None:
-            affordable = min(sections, max(160 // (m + p), 1), data.counts.max() / (2.5 * (m + p)))
-            span = min(np.diff(data.starts, append=data.rows).max(), 2 * data.weight.sum())
-            poles = basis.multiscale(max(int(affordable), 1), span / 3, 0.5)
-        lead = np.maximum(data.delay - min(EARLY, len(poles) // 4), 0)
+        affordable = min(160 / (m + p), data.counts.max() / (2.5 * (m + p)))
+        sections = max(int(min(4 if measures_state else 14, affordable)), 1)
+        span = min(np.diff(data.starts, append=data.rows).max(), 2 * data.weight.sum())
+        # Errors summed over a long time wander like a random walk, and then fool a chi-square test.
+        brief = span / (25 * p)
+        slowest = min(brief, 30) if measures_state else span / 3
+        banks = np.array([basis.multiscale(sections, each, 0.5) for each in (slowest, min(brief, slowest))])
+        return cls.over(fit, banks)
+
+    @classmethod
+    def over(cls, fit: Fit, banks: Floats, end: int | None = None) -> ErrorModel:
+        """With given banks, over the rows before ``end``."""
+        data, m, p, sections = fit.data, fit.system.inputs, fit.system.outputs, banks.shape[1]
+        lead = np.maximum(data.delay - min(EARLY, sections // 4), 0)
         u, end = data.delayed(lead).u, data.rows if end is None else end
-        gram = np.zeros((len(poles) * (m + p) + 1 + p,) * 2)
+        gram = np.zeros((sections * (m + p) + 1 + p,) * 2)
         for first in range(0, end, 32768):
             rows = slice(first, min(first + 32768, end))
             root, white = np.sqrt(data.weight[rows, None]), fit.white[rows]
             seen = (data.covered[rows] & ~np.isnan(data.y[rows]).all(axis=1))[:, None]
-            past = [basis.filtered(poles, u[rows]), basis.filtered(poles, white / root)]
+            past = [basis.filtered(banks[0], u[rows]), basis.filtered(banks[1], white / root)]
             columns = np.hstack([*past, np.ones_like(root), white])
             columns[:, :-p] *= root * seen
             gram += columns.T @ columns
-        return cls(poles, lead, gram, p)
+        return cls(banks, lead, gram, p)
+
+    @property
+    def sections(self) -> int:
+        return int(self.banks.shape[1])
 
     @property
     def _split(self) -> int:
-        return len(self.poles) * len(self.lead)
+        return self.sections * len(self.lead)
 
     @cached_property
     def _root(self) -> Floats:
@@ -85,7 +99,7 @@ class ErrorModel:
     def whiteness(self) -> float:
         """The p-value of: past errors do not predict the errors."""
         rest = self._explained(slice(0, self._split))
-        return p_value(self._total - rest, len(self.poles) * self.outputs**2)
+        return p_value(self._total - rest, self.sections * self.outputs**2)
 
     @property
     def explained_share(self) -> float:
@@ -102,18 +116,20 @@ class ErrorModel:
         return min(p_value(scores.sum() ** 2 / p, 1), p * p_value(float(np.max(scores**2)), 1))
 
     def missed(self, z: Complexes) -> tuple[Complexes, Floats]:
-        """The response from inputs to errors, (frequencies, outputs, inputs), and its variance by input."""
-        bank, shape = basis.frequency_response(self.poles, z), (len(self.poles), len(self.lead))
+        """The response from inputs to errors, (frequencies, outputs, inputs), and by input its variance
+        for each coefficient that it takes to resolve that frequency."""
+        bank, shape = basis.frequency_response(self.banks[0], z), (self.sections, len(self.lead))
         coefficients = self._coefficients[:, : self._split].reshape(self.outputs, *shape)
         root = self._root[: self._split].reshape(*shape, -1).transpose(1, 0, 2)
         variance = np.sum((bank.real @ root) ** 2 + (bank.imag @ root) ** 2, axis=2).T
+        variance /= np.sum(np.abs(bank) ** 2, axis=1)[:, None]
         return (bank @ coefficients).transpose(1, 0, 2), variance
 
     def colour(self, z: Complexes) -> float:
         """The peak of the errors' spectrum, where white errors have 1."""
         p = self.outputs
-        coefficients = self._coefficients[:, self._split : -1].reshape(p, len(self.poles), p)
-        shaping = np.eye(p)[:, None] + basis.frequency_response(self.poles, z) @ coefficients
+        coefficients = self._coefficients[:, self._split : -1].reshape(p, self.sections, p)
+        shaping = np.eye(p)[:, None] + basis.frequency_response(self.banks[1], z) @ coefficients
         return float(np.clip(np.mean(np.sum(np.abs(shaping) ** 2, axis=2), axis=0).max(), 1, 25))
 
 

@@ -8,10 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from excite_solvers.estimation.dense import inverse_root
 from excite_solvers.estimation.diagnostics import ErrorModel
 from excite_solvers.estimation.likelihood import Fit, Prior, linearise
 from excite_solvers.estimation.search import Candidate
-from excite_solvers.estimation.system import Chart, inverse_root
+from excite_solvers.estimation.system import Chart
 from excite_solvers.schema import Floats
 
 MOST_DRAWS = 96
@@ -36,10 +37,10 @@ class Estimate:
 
     @cached_property
     def errors(self) -> ErrorModel:
-        """Over these rows and those that are gone. A measured state leaves little to look for."""
+        """Over these rows and those that are gone."""
         if (gone := self.recalled_errors) is None:
-            return ErrorModel.of(self.fit, 4 if self.measures_state else 14)
-        errors = ErrorModel.of(self.fit, 0, gone.poles)
+            return ErrorModel.of(self.fit, self.measures_state)
+        errors = ErrorModel.over(self.fit, gone.banks)
         return replace(errors, gram=errors.gram + gone.gram)
 
     @property

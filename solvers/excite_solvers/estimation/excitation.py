@@ -9,7 +9,7 @@ import numpy as np
 from excite_solvers.errors import NotIdentifiableError
 from excite_solvers.estimation.basis import ages, filtered
 from excite_solvers.estimation.data import Data, interpolated
-from excite_solvers.estimation.regression import logdet, partial
+from excite_solvers.estimation.dense import partial
 from excite_solvers.schema import Bools, Floats, Ints
 
 EXACT = 1e-4  # The share of an input's variance below which what is left of it is taken for rounding.
@@ -109,12 +109,16 @@ def find_feedthrough(data: Data) -> Feedthrough:
     present = lagged.left(np.concatenate([lagged.u, lagged.y]), past)
     own, inputs = np.diag(lagged.left(lagged.u, lagged.past_u)), np.arange(len(direct))
     outputs = np.arange(len(direct), len(present))
-    whole = logdet(partial(present, outputs, inputs), 1e-9)
+    whole = _logdet(partial(present, outputs, inputs))
     for j in inputs:
-        together = dof * (logdet(partial(present, outputs, np.delete(inputs, j)), 1e-9) - whole)
+        together = dof * (_logdet(partial(present, outputs, np.delete(inputs, j))) - whole)
         feedback = dof * np.log((abs(own[j]) + 1e-9) / (abs(present[j, j]) + 1e-9)) - len(lagged.past_y)
         direct[j] = together > 15 + 3 * len(outputs) + 10 * max(feedback, 0)
     return Feedthrough(direct, bool(direct.any() and (direct & ~_external(data, lagged)).any()))
+
+
+def _logdet(covariance: Floats) -> float:
+    return float(np.log(np.maximum(np.linalg.eigvalsh(covariance), 0) + 1e-9).sum())
 
 
 def _external(data: Data, lagged: _Lagged) -> Bools:

@@ -11,14 +11,14 @@ import numpy as np
 from excite_solvers.config import MAX_INPUTS, MAX_OUTPUTS
 from excite_solvers.errors import InvalidInputError, NotIdentifiableError, SolverError
 from excite_solvers.estimation.data import Data, prepare
-from excite_solvers.estimation.dead_time import ROWS, scan_dead_time
+from excite_solvers.estimation.dead_time import scan_dead_time
+from excite_solvers.estimation.dense import solve
 from excite_solvers.estimation.estimate import Estimate
 from excite_solvers.estimation.excitation import find_feedthrough, require_excitation
 from excite_solvers.estimation.export import linear_model
 from excite_solvers.estimation.identify import estimate_of, identify, refitted
 from excite_solvers.estimation.likelihood import Fit, evaluate, linearise
 from excite_solvers.estimation.question import Question
-from excite_solvers.estimation.regression import solve
 from excite_solvers.estimation.search import Candidate
 from excite_solvers.estimation.simulate import Validation, horizon_for, tracking, validate
 from excite_solvers.estimation.system import System, minimal_chart
@@ -100,7 +100,7 @@ def _with_dead_time(data: Data, delay: Sequence[int] | None) -> tuple[Data, Esti
     """Only the likelihood tells dead time from a slow rise, so a hint of one calls for the full search."""
     if (given := given_delay(data, delay)) is not None:
         return data.delayed(np.array(given, dtype=np.int64)), None
-    if data.rows > ROWS and not scan_dead_time(data, np.zeros(1)).any():
+    if not scan_dead_time(data, np.zeros(1)).any():
         return data, None
     reference = _searched(data)
     if reference.fit.data.rows == data.rows:

@@ -15,7 +15,7 @@ from excite_solvers.estimation.excitation import find_feedthrough, require_excit
 from excite_solvers.estimation.likelihood import Fit, refine, started
 from excite_solvers.estimation.memory import Past
 from excite_solvers.estimation.question import Question
-from excite_solvers.estimation.search import EFFORT, Candidate, Family, Search, work_per_row
+from excite_solvers.estimation.search import EFFORT, Candidate, Family, Search, tolerance_for, work_per_row
 from excite_solvers.estimation.spikes import screened
 from excite_solvers.estimation.state import fit_state, known_entries, looks_noisy, regress
 from excite_solvers.estimation.system import System
@@ -28,6 +28,15 @@ SEARCH_ROWS = 33_000
 def identify(data: Data, question: Question, past: Past | None = None) -> tuple[Estimate, Past]:
     """The best estimate, and what of the ``past`` still holds. Raises ``NotIdentifiableError``."""
     past = past or Past()
+    if question.kind == "io":
+        # Fits of too high an order amplify rounding, which must not decide the path of the search.
+        data = data.rounded()
+        if past.seed and not past.has_evidence:
+            system, noise = past.seed.system, past.seed.noise.astype(np.float32).astype(float)
+            system = System(np.rint(system.theta * 2.0**30) / 2.0**30, system.order)
+            past = replace(
+                past, seed=Candidate(system, past.seed.delay, noise + 1e-6 * np.diag(np.diag(noise)))
+            )
     for round_ in range(4):
         estimate, kept = _estimate(data, question, past)
         spikes = screened(estimate.fit) if round_ < 3 else data.spikes
@@ -91,16 +100,21 @@ def _fit_io(data: Data, question: Question, past: Past) -> Estimate:
     estimate = estimate_of(fit)
     if estimate.errors.independence < LEVEL and work_per_row(estimate.fit.system) * data.rows < EFFORT / 3:
         # All the rows show a mode that those searched did not.
-        search = Search(data, family).run(seed_of(estimate.fit), fresh=False)
+        search = Search(data, family).run(seed_of(estimate.fit))
         estimate = estimate_of(search.best, search.rivals)
     return estimate
 
 
-def refitted(system: System, noise: Floats, data: Data, tolerance: float = 0.1) -> Fit | None:
+def refitted(system: System, noise: Floats, data: Data, tolerance: float = 0.0) -> Fit | None:
     """The maximum of the likelihood nearest a system, without a change of structure."""
     fit = started(system, data, noise, bool(system.K.any()))
     steps = int(np.clip(EFFORT / (work_per_row(system) * data.rows), 3, 30))
-    return fit and refine(fit, Family(system.D.any(axis=0)).charted, steps=steps, tolerance=tolerance)
+    return fit and refine(
+        fit,
+        Family(system.D.any(axis=0)).charted,
+        steps=steps,
+        tolerance=max(tolerance, tolerance_for(system)),
+    )
 
 
 def estimate_of(fit: Fit, rivals: Sequence[Candidate] = ()) -> Estimate:
@@ -146,7 +160,7 @@ def _with_evidence(data: Data, question: Question, past: Past) -> tuple[Estimate
 
 def _outgrown(fit: Fit, data: Data, question: Question, past: Past) -> bool:
     """Whether this window alone clearly asks for a larger model, or for another dead time."""
-    search = Search(data, family_of(data, question, past.least_order)).run(seed_of(fit), fresh=False)
+    search = Search(data, family_of(data, question, past.least_order)).run(seed_of(fit))
     return (
         search.score(search.best) < search.score(fit) - 10
         and search.cost(search.best) < search.cost(fit) - 20

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from excite_solvers.estimation.data import Data
+from excite_solvers.estimation.dense import cholesky, inverse_root, lower_inverse, whitening
 from excite_solvers.estimation.kernels import sweep
 from excite_solvers.estimation.start_price import memory_of, slopes, start_price
-from excite_solvers.estimation.system import Chart, System, inverse_root, whitening
+from excite_solvers.estimation.system import Chart, System
 from excite_solvers.schema import Floats
 
 # Multiplications for one Gauss-Newton matrix, beyond which it is estimated from a sample of the rows.
@@ -130,7 +131,8 @@ def concluded(
 ) -> Fit:
     """The fit for a trace whose errors were whitened by the guess ``noise``."""
     n, p = system.order, system.outputs
-    white, W = trace[:, n + 2 * p :], whitening(noise)
+    white, guess = trace[:, n + 2 * p :], cholesky(noise)
+    W = lower_inverse(guess)
     counts = np.maximum(data.counts, 1e-9)
     # Each initial state that was fitted has absorbed as many errors as it has entries.
     lengths = data.segments[:, 1] - data.segments[:, 0]
@@ -140,9 +142,9 @@ def concluded(
     ratio.flat[:: p + 1] *= 1 + 1e-12
     if not np.trace(ratio) < 1e100:
         return Fit(system, data, noise, initial, trace, np.inf)
-    change = np.linalg.cholesky(ratio)
-    factor = np.linalg.cholesky(noise) @ change
-    white[:] = white @ np.linalg.inv(change).T
+    change = cholesky(ratio)
+    factor = guess @ change
+    white[:] = white @ lower_inverse(change).T
     cost = 2 * counts @ np.log(np.diag(factor)) + excess + start_price(system, data)
     noise = factor @ factor.T
     noise.flat[:: p + 1] *= 1 + 1e-13
@@ -214,15 +216,17 @@ def refine(
             slope, information = slope - (barrier + price) / 2, information + np.outer(barrier, barrier) / 4
         scale = np.sqrt(np.maximum(np.diag(information), 1e-12))
         information, slope = information / scale / scale[:, None], slope / scale
-        for attempt in range(8):
+        reach = np.inf
+        for _ in range(10):
             _, step, failed = dposv(information + damping * np.eye(chart.size), slope)
+            step *= min(1.0, reach / (np.linalg.norm(step) + 1e-300))
             promised = step @ (2 * slope - information @ step)
             if not failed and promised < tolerance:
                 return fit
             trial = None if failed else _attempted(chart.moved(fit.system, step / scale), fit.data, fit.noise)
             if trial and (reached := objective(trial)) < value:
                 break
-            damping = max(damping * 10, 1e-5) if attempt < 2 else damping * 30
+            damping, reach = max(damping * 8, 1e-9), np.inf if failed else 0.4 * np.linalg.norm(step)
         else:
             return fit
         gained, fit, value = value - reached, trial, reached

@@ -74,7 +74,7 @@ class Past:
     def with_rows(self, estimate: Estimate, end: int, forgetting: float) -> Past:
         """With the evidence of the estimate's own past and of its first ``end`` rows."""
         fit, data, chart = estimate.fit, estimate.fit.data, estimate.chart
-        errors = ErrorModel.of(fit, 0, estimate.errors.poles, end)
+        errors = ErrorModel.over(fit, estimate.errors.banks, end)
         if estimate.recalled_errors:
             errors = replace(errors, gram=errors.gram + estimate.recalled_errors.gram)
         past = replace(self.forgotten(), errors=errors)
@@ -105,7 +105,7 @@ class Past:
         if self.seed:
             memory |= {"theta": self.seed.system.theta, "delay": self.seed.delay, "noise": self.seed.noise}
         if self.errors:
-            memory |= {"bank": self.errors.poles, "lead": self.errors.lead, "errors": self.errors.gram}
+            memory |= {"banks": self.errors.banks, "lead": self.errors.lead, "errors": self.errors.gram}
         if self.prior:
             memory |= {"origin": self.prior.origin.theta, **self.prior.chart._asdict()}
             memory |= {"information": self.prior.information, "pull": self.prior.pull}
@@ -128,7 +128,7 @@ class Past:
         n = len(held["theta"]) - p
         past = replace(past, seed=Candidate(System(held["theta"], n), held["delay"], held["noise"]))
         if "errors" in held:
-            past = replace(past, errors=ErrorModel(held["bank"], held["lead"], held["errors"], p))
+            past = replace(past, errors=ErrorModel(held["banks"], held["lead"], held["errors"], p))
         if "origin" in held:
             chart = Chart(held["directions"], held["columns"])
             past = replace(

@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from excite_solvers.estimation.data import Scaling
+from excite_solvers.estimation.dense import whitening
 from excite_solvers.estimation.kernels import advance
 from excite_solvers.estimation.likelihood import steady_gains
 from excite_solvers.estimation.spectrum import Spectrum, energy
-from excite_solvers.estimation.system import Chart, System, whitening
+from excite_solvers.estimation.system import Chart, System
 from excite_solvers.schema import Complexes, Floats, Ints
 
 
@@ -27,6 +28,9 @@ class Predictor:
     plain: bool
     grid: Floats
     weights: Floats  # That integrate over the band.
+    # What the input leaves unexplored, over the fitted model's own error, in variance. Above 1, it is a
+    # broader input that improves the stated accuracy.
+    unexplored: float
 
     @property
     def poles(self) -> Complexes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -71,11 +71,14 @@ def tracking(system: System, data: Data) -> Fit:
     return refine(fit, lambda fit: (fit, entry_chart(free)), steps=8 * bool(free.any()), tolerance=1)
 
 
-def validate(system: System, data: Data, split: int) -> Validation:
+def validate(
+    system: System, data: Data, split: int, horizon: int | Literal["own"] | None = "own"
+) -> Validation:
     """On the rows from ``split``. The state at the split comes from the rows before it alone."""
     first = max(split - RUN_UP - int(data.delay.max(initial=0)), 0)
     data, split, noise = data.part(first, data.rows), split - first, np.eye(system.outputs)
-    horizon = horizon_for(system, data.rows - split)
+    if horizon == "own":
+        horizon = horizon_for(system, data.rows - split)
     if horizon is not None:
         outputs = _ahead(tracking(system, data), horizon)[split:]
     else:

@@ -20,12 +20,12 @@ def memory_of(poles: Complexes, discount: float = 1.0) -> float:
 
 
 def start_price(system: System, data: Data) -> float:
-    """For each segment, how much longer the predictor remembers than the plant does."""
+    """For each unknown state, how much longer the predictor remembers than the plant does."""
     discount = _discount(data)
     if not system.K.any() or discount * system.radius**2 >= 1:
         return 0.0
     longer = memory_of(system.predictor_poles, discount) - memory_of(system.poles, discount)
-    return len(data.segments) * max(longer, 0.0)
+    return _unknowns(data) * max(longer, 0.0)
 
 
 def slopes(system: System, data: Data) -> tuple[Floats, Floats]:
@@ -35,7 +35,12 @@ def slopes(system: System, data: Data) -> tuple[Floats, Floats]:
         return barrier, np.zeros_like(barrier)
     price = _through_predictor(system, _slope(system.F, system.predictor_poles, _discount(data)))
     price[: system.order, : system.order] -= _slope(system.A, system.poles, _discount(data))
-    return barrier, len(data.segments) * price
+    return barrier, _unknowns(data) * price
+
+
+def _unknowns(data: Data) -> int:
+    """The offset and each column of B are rewarded as an initial state is."""
+    return len(data.segments) + 1 + len(data.inputs)
 
 
 def _discount(data: Data) -> float:

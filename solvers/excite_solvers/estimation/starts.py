@@ -9,9 +9,9 @@ from scipy import fft
 
 from excite_solvers.estimation import basis
 from excite_solvers.estimation.data import Data, interpolated
+from excite_solvers.estimation.dense import gramian, inverse_root, partial, solve, whitening
 from excite_solvers.estimation.likelihood import Fit
-from excite_solvers.estimation.regression import partial, solve
-from excite_solvers.estimation.system import System, gramian, inverse_root, whitening
+from excite_solvers.estimation.system import System
 from excite_solvers.schema import Bools, Floats
 
 ROWS = 8192
@@ -96,30 +96,39 @@ def _gram(data: Data, poles: Floats) -> Floats:
     return gram
 
 
-def shrunk(fit: Fit, order: int) -> System:
-    """Without the states that matter least to the predictions on these data."""
-    system, n = fit.system, fit.system.order
-    weight = fit.data.weight * fit.data.covered
-    mean = weight @ fit.states / weight.sum()
-    states = fit.states - mean
-    root = inverse_root(states.T @ (states * weight[:, None]) + 1e-20 * np.eye(n))
-    spread, seen = np.linalg.inv(root).T, whitening(fit.noise) @ system.C
-    discount = np.exp(-4 / fit.data.rows)
-    leading = np.linalg.eigh(spread.T @ gramian(discount * system.F, seen.T @ seen) @ spread)[1][:, ::-1]
-    T = leading.T @ root.T
-    theta = system.transformed(T, spread @ leading).theta
-    theta[:, system.constant] += theta[:, order:n] @ (T @ mean)[order:]
-    dropped = np.arange(order, n)
-    return System(np.delete(np.delete(theta, dropped, axis=0), dropped, axis=1), order)
+class Shrinkage:
+    """A fit's states, ranked by how much they matter to its predictions on these data."""
+
+    def __init__(self, fit: Fit) -> None:
+        system, weight = fit.system, fit.data.weight * fit.data.covered
+        self.mean = weight @ fit.states / weight.sum()
+        states = fit.states - self.mean
+        values, vectors = np.linalg.eigh(states.T @ (states * weight[:, None]))
+        roots = np.sqrt(np.maximum(values, 0) + 1e-14 * values[-1] + 1e-60)
+        spread, seen = vectors * roots, whitening(fit.noise) @ system.C
+        future = gramian(np.exp(-4 / fit.data.rows) * system.F, seen.T @ seen)
+        worth, leading = (each[..., ::-1] for each in np.linalg.eigh(spread.T @ future @ spread))
+        # Half-way to whitened states, so that one that barely moves is not blown up.
+        balance = np.maximum(worth, 1e-16 * worth[0] + 1e-60) ** 0.25
+        T = (balance[:, None] * leading.T) @ (vectors / roots).T
+        self.ranked, self.mean = system.transformed(T, spread @ leading / balance), T @ self.mean
+        self.needed = max(1, int(np.sum(worth > max(20, 1e-13 * worth[0]))))
+
+    def shrunk(self, order: int) -> System:
+        theta, dropped = self.ranked.theta.copy(), np.arange(order, self.ranked.order)
+        theta[:, self.ranked.constant] += theta[:, dropped] @ self.mean[dropped]
+        return System(np.delete(np.delete(theta, dropped, axis=0), dropped, axis=1), order)
 
 
 class Growth:
     """The real pole and the complex pair whose response to the inputs best matches a fit's errors."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, noise: bool) -> None:
         self.system, self.factor = fit.system, np.linalg.cholesky(fit.noise)
         rows = slice(-2 * ROWS, None)
         white, u = fit.white[rows], np.nan_to_num(fit.data.u[rows]) * np.sqrt(fit.data.weight[rows, None])
+        if noise and fit.system.outputs <= 4:
+            u = np.hstack([u, white])  # A mode can also show in the noise alone.
         size = fft.next_fast_len(2 * len(u), real=True)
         errors, inputs = fft.rfft(white.T, size), fft.rfft((u - u.mean(axis=0)).T, size)
         lags = min(len(u) // 2, 2048)

@@ -11,13 +11,13 @@ from excite_solvers.errors import NotIdentifiableError
 from excite_solvers.estimation import basis
 from excite_solvers.estimation.data import Data, any_by_row, interpolated
 from excite_solvers.estimation.dead_time import scan_dead_time
+from excite_solvers.estimation.dense import inverse_root, solve
 from excite_solvers.estimation.diagnostics import CHANGE_LEVEL, LEVEL, ErrorModel, p_value
 from excite_solvers.estimation.estimate import Estimate, from_likelihood, noise_correction, sketch
 from excite_solvers.estimation.likelihood import Fit, concluded, evaluate, refine, started
 from excite_solvers.estimation.question import Question
-from excite_solvers.estimation.regression import solve
-from excite_solvers.estimation.search import EFFORT, work_per_row
-from excite_solvers.estimation.system import Chart, System, entry_chart, inverse_root
+from excite_solvers.estimation.search import EFFORT, tolerance_for, work_per_row
+from excite_solvers.estimation.system import Chart, System, entry_chart
 from excite_solvers.schema import Bools, Floats
 
 NOISE_LEVEL = 3e-3  # A false alarm costs only time, so this is laxer than the other tests.
@@ -105,7 +105,11 @@ def _fit(data: Data, known: Floats, noisy: bool | None, must_beat: float = np.in
         return rough
     steps = int(np.clip(EFFORT / (work_per_row(system) * data.rows), 4, 50))
     fit = refine(
-        min(fits, key=lambda fit: fit.cost), lambda fit: (fit, chart), steps=steps, must_beat=must_beat
+        min(fits, key=lambda fit: fit.cost),
+        lambda fit: (fit, chart),
+        steps=steps,
+        tolerance=tolerance_for(system) / 4,
+        must_beat=must_beat,
     )
     return replace(from_likelihood(fit, chart), measures_state=True)
 

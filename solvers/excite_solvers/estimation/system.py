@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from excite_solvers.estimation.dense import complement, eigenvalues, gramian, riccati
 from excite_solvers.schema import Bools, Complexes, Floats, Ints
 
 
@@ -73,15 +74,26 @@ class System:
 
     @cached_property
     def poles(self) -> Complexes:
-        return np.linalg.eigvals(self.A).astype(complex)
+        return eigenvalues(self.A)
 
     @cached_property
     def predictor_poles(self) -> Complexes:
-        return np.linalg.eigvals(self.F).astype(complex) if self.K.any() else self.poles
+        return eigenvalues(self.F) if self.K.any() else self.poles
 
-    @property
+    @cached_property
     def radius(self) -> float:
         return float(np.abs(self.poles).max(initial=0))
+
+    @property
+    def notches(self) -> Complexes:
+        """The complex zeros of each path from an input to an output, if there are few paths."""
+        zeros = [np.zeros(0, dtype=complex)]
+        for b in self.B.T if self.inputs * self.outputs <= 4 and self.order > 2 else ():
+            zeros += [
+                eigenvalues(self.A - np.outer(b, c @ self.A) / (c @ b)) for c in self.C if abs(c @ b) > 1e-12
+            ]
+        every = np.concatenate(zeros)
+        return np.asarray(every[every.imag > 0])
 
     def copy(self) -> System:
         return System(self.theta.copy(), self.order)
@@ -111,6 +123,15 @@ class System:
         roots = np.sqrt(np.maximum(values, 1e-14 * values[-1] + 1e-100))
         # The symmetric root leaves a basis that is already normal as it is.
         return (vectors * roots) @ vectors.T, (vectors / roots) @ vectors.T
+
+    def stabilised(self) -> System:
+        """Without a noise model, and with each pole outside the unit circle mirrored to the inside."""
+        stable = self.with_gain(0)
+        if self.radius >= 1:
+            poles, vectors = np.linalg.eig(self.A)
+            poles = poles / np.maximum(np.abs(poles), 1) ** 2
+            stable.A[:] = ((vectors * poles) @ np.linalg.pinv(vectors)).real
+        return stable
 
     def with_stable_predictor(self, noise: Floats, drift: float = 0.0) -> System:
         """The Kalman gain for this model's noise, plus state noise of ``drift`` times the outputs' noise."""
@@ -155,52 +176,10 @@ def minimal_chart(system: System, noise_model: bool, feedthrough: Bools) -> Char
     """
     n, p, constant = system.order, system.outputs, system.constant
     unit = np.eye(n + p)
-    across = _complement(np.vstack([system.discount * system.A, system.C]))
+    across = complement(np.vstack([system.discount * system.A, system.C]))
     blocks = [across] * n + [unit if direct else unit[:, :n] for direct in feedthrough]
-    blocks.append(_complement(system.theta[:, :n] - unit[:, :n]))
+    blocks.append(complement(system.theta[:, :n] - unit[:, :n]))
     if noise_model:
         blocks += [unit[:, :n]] * p
     columns = np.repeat(np.arange(constant + 1 + p * noise_model), [block.shape[1] for block in blocks])
     return Chart(np.ascontiguousarray(np.hstack(blocks)), columns)
-
-
-def _complement(tall: Floats) -> Floats:
-    return np.linalg.qr(tall, mode="complete")[0][:, tall.shape[1] :]
-
-
-def gramian(A: Floats, Q: Floats) -> Floats:
-    """The sum of ``A'^k Q A^k`` for a stable ``A``, by doubling."""
-    for _ in range(18):
-        Q = Q + A.T @ Q @ A
-        A = A @ A
-        if np.vdot(A, A) < 1e-12:
-            break
-    return Q
-
-
-def riccati(F: Floats, G: Floats, Q: Floats) -> Floats:
-    """The stabilising solution of ``P = F P (I + G P)^-1 F' + Q``, by doubling."""
-    A, unit = F.T, np.eye(len(F))
-    for _ in range(30):
-        inverse = np.linalg.inv(unit + G @ Q)
-        A, G, Q = A @ inverse @ A, G + A @ inverse @ G @ A.T, Q + A.T @ Q @ inverse @ A
-        if not 1e-12 < np.vdot(A, A) < 1e100:
-            break
-    return (Q + Q.T) / 2
-
-
-def whitening(covariance: Floats) -> Floats:
-    """The lower-triangular ``W`` with ``W covariance W' = I``."""
-    return np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))
-
-
-def inverse_root(gram: Floats, ridge: float = 1e-13) -> Floats:
-    """``R`` with ``R R' = gram^-1``. A direction without information gets a huge variance, not an error."""
-    scale = np.sqrt(np.maximum(np.diag(gram), 1e-60))
-    unit = gram / scale / scale[:, None]
-    try:
-        root = whitening(unit + ridge * np.eye(len(gram))).T
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(unit)
-        root = vectors / np.sqrt(np.maximum(values, ridge))
-    return root / scale[:, None]

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from excite_solvers.estimation.accuracy import Accuracy, measure
+from excite_solvers.estimation.accuracy import MARGINAL, Accuracy, measure
 from excite_solvers.estimation.diagnostics import LEVEL, change_point, p_value
+from excite_solvers.estimation.disturbances import separated
 from excite_solvers.estimation.estimate import Estimate
 from excite_solvers.estimation.search import Candidate
 from excite_solvers.estimation.spikes import straying
 from excite_solvers.estimation.starts import Growth
+from excite_solvers.estimation.system import System
 from excite_solvers.results import Finding, Verdict
 from excite_solvers.results.linear import ResidualTest
 
@@ -23,6 +25,7 @@ LINGERING_LEVEL = 1e-9  # For the best of some ten thousand lags and resonances.
 
 @dataclass(frozen=True)
 class Assessment:
+    system: System  # What was judged.
     verdict: Verdict
     accuracy: Accuracy
     findings: list[Finding]
@@ -44,24 +47,26 @@ def assess(
     band_hz: tuple[float, float] | None = None,
     rows: float | None = None,
     subject: Candidate | None = None,
+    keep_order: bool = False,
 ) -> Assessment:
     """Judge the estimate, or a ``subject`` by it. ``rows`` is the length of the run, if more than its data."""
     fit, data = estimate.fit, estimate.fit.data
     rows = rows or float(min(np.diff(data.starts, append=data.rows).max(), 2 * data.weight.sum()))
-    accuracy = measure(estimate, band_hz, rows, subject)
+    own = separated(estimate, wanted=not keep_order)
+    subject = subject or Candidate(own.plant, data.delay, fit.noise)
+    accuracy = measure(estimate, own, subject, band_hz, rows)
     tests = _tests(estimate)
     changed_at = data.rows - 1 if straying(fit) else change_point(fit)
-    subject = subject or Candidate(fit.system, data.delay, fit.noise)
-    doubts = _residual_doubts(estimate, tests) + _instability(subject, estimate, accuracy, rows)
+    doubts = _residual_doubts(estimate, tests) + _instability(subject, accuracy)
     worst, seen = accuracy.stated.max(), data.counts.min()
     enough = seen >= max(FEWEST_TRUSTED, 2.5 * estimate.chart.size / len(data.outputs))
     verdict: Verdict = "trusted"
     if doubts or changed_at is not None or worst > LOOSEST_TRUSTED:
         verdict = "doubtful"
-    if not enough or (worst > INSUFFICIENT and not doubts and changed_at is None):
+    if not enough or (min(worst, 2 * accuracy.excited.max()) > INSUFFICIENT and changed_at is None):
         verdict = "insufficient"
     notes = _model_notes(subject, estimate, accuracy) + _data_notes(estimate, accuracy, enough)
-    return Assessment(verdict, accuracy, doubts + notes, tests, changed_at)
+    return Assessment(subject.system, verdict, accuracy, doubts + notes, tests, changed_at)
 
 
 def change_finding(tick: int, blended: bool) -> Finding:
@@ -78,7 +83,8 @@ def _tests(estimate: Estimate) -> list[ResidualTest]:
     errors, system = estimate.errors, estimate.fit.system
     values = [("whiteness", errors.whiteness, LEVEL), ("independence", errors.independence, LEVEL)]
     if not estimate.measures_state:
-        lingering = p_value(Growth(estimate.fit).strongest, system.inputs * system.outputs)
+        growth = Growth(estimate.fit, noise=False)
+        lingering = p_value(growth.strongest, system.inputs * system.outputs)
         values.append(("resonance", min(1.0, lingering * LEVEL / LINGERING_LEVEL), LEVEL))
     return [ResidualTest(name=name, p_value=value, passed=value >= level) for name, value, level in values]
 
@@ -96,13 +102,12 @@ def _residual_doubts(estimate: Estimate, tests: list[ResidualTest]) -> list[Find
     return doubts
 
 
-def _instability(subject: Candidate, estimate: Estimate, accuracy: Accuracy, rows: float) -> list[Finding]:
+def _instability(subject: Candidate, accuracy: Accuracy) -> list[Finding]:
     """A pole outside the circle is a doubt unless the data insist on it."""
     if subject.system.radius <= 1:
         return []
-    growing = np.abs(estimate.fit.system.poles[~accuracy.unresolved]).max(initial=0) > 1
-    marginal = accuracy.unresolved.any() and (subject.system.radius - 1) * rows < 3
-    if (growing or marginal) and accuracy.stated.max() <= LOOSEST_TRUSTED:
+    marginal = accuracy.marginal and subject.system.radius < 1 + MARGINAL
+    if (accuracy.unstable or marginal) and accuracy.excited.max() <= LOOSEST_TRUSTED:
         return []
     message = (
         f"The model has a pole of size {subject.system.radius:.5g}, outside the unit circle, but the data do "
@@ -119,13 +124,13 @@ def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy) -> 
             notes.append(Finding(code="dead_time", channel=name, message=message))
     if accuracy.stated.min() > INSUFFICIENT:
         return notes
-    if accuracy.unresolved.any():
+    if accuracy.marginal:
         message = (
             "A pole cannot be told from the unit circle: the plant integrates, or rings without damping. "
             "The accuracy leaves out the frequencies next to it that this run cannot resolve."
         )
         notes.append(Finding(code="integrator", message=message))
-    if np.abs(estimate.fit.system.poles[~accuracy.unresolved]).max(initial=0) > 1 and system.radius > 1:
+    if accuracy.unstable and system.radius > 1:
         message = f"The model is unstable, with a pole of size {system.radius:.5g}."
         notes.append(Finding(code="unstable_plant", message=message))
     if system.radius < np.exp(-1):
@@ -141,14 +146,14 @@ def _data_notes(estimate: Estimate, accuracy: Accuracy, enough: bool) -> list[Fi
         notes.append(Finding(code="sensor_noise", message=message))
     if not enough:
         return [*notes, Finding(code="few_samples", message="There are too few samples to test the model.")]
-    for name, error in zip(data.outputs, accuracy.parametric, strict=True):
+    for name, error in zip(data.outputs, np.minimum(accuracy.parametric, accuracy.excited), strict=True):
         if error > LOOSEST_TRUSTED:
             message = f"The response of {name} is still uncertain. Record longer, or with a larger input."
             notes.append(Finding(code="weak_response", channel=name, message=message))
-    if ((accuracy.unseen > 0.05) & (accuracy.unseen > 5 * accuracy.parametric)).any():
+    if (np.maximum(accuracy.unseen, accuracy.parametric) > np.maximum(0.05, 8 * accuracy.excited)).any():
         message = (
-            f"The input has little power near {accuracy.weakest / (2 * np.pi * data.dt):.3g} Hz, where a mode "
-            "could hide. Excite that band too, or leave it out with band_hz."
+            f"The input has little power near {accuracy.weakest / (2 * np.pi * data.dt):.3g} Hz, so the "
+            "response there is uncertain. Excite that band too, or leave it out with band_hz."
         )
         notes.append(Finding(code="poor_excitation", message=message))
     return notes
