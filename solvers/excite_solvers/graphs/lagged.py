@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
@@ -16,7 +14,8 @@ from excite_solvers.schema import Floats, Ints
 
 FEWEST_ROWS = 12
 HIGHEST_DEGREE = 30
-CHUNK = 4096
+STRIDE = 16
+CHUNK = 256 * STRIDE
 
 
 class Lagged:
@@ -55,28 +54,33 @@ class Lagged:
                 f"Only {len(self.rows)} samples have {lags} earlier ones in their run, and {FEWEST_ROWS} are "
                 "needed. Lower lags, or record longer runs with fewer missing values."
             )
-        self._whole = self.series.copy()
+        self._whole = self.series.copy(order="F")
         for column, absent in zip(self._whole.T, missing.T, strict=True):
             column[absent] = np.interp(np.flatnonzero(absent), np.flatnonzero(~absent), column[~absent])
 
         self.degree = min(HIGHEST_DEGREE, len(self.rows) // 15) if drift else 0
         self.blocks = self.channels + -(-self.degree // lags)
         self.width = self.blocks * lags
-        self._products, sums = np.zeros((self.width + self.nodes,) * 2), np.zeros(self.width + self.nodes)
-        for _, table in self._chunks():
+        self._products, parts = np.zeros((self.width + self.nodes,) * 2), [np.zeros(self.width + self.nodes)]
+        for rows in np.split(self.rows, np.arange(CHUNK, len(self.rows), CHUNK)):
+            table = self._columns(rows)
             self._products += table.T @ table
-            sums += table.sum(axis=0)
-        self.gram = self._products - np.outer(sums, sums / len(self.rows))
+            parts.append(np.add.reduceat(table, np.arange(0, len(rows), STRIDE)))
+        self._running_sums = np.cumsum(np.vstack(parts), axis=0)  # At every STRIDE-th row, and at the end.
+        total = self._running_sums[-1]
+        self.gram = self._products - np.outer(total, total / len(self.rows))
 
     def regression(self, node: int, cuts: Ints) -> Regression:
         """A node's least squares over ``rows``, with a level of its own between each two cuts."""
         gram, target = self.gram, self.width + node
         if len(cuts):
-            sums = np.zeros((len(cuts) + 1, len(gram)))
-            for start, table in self._chunks():
-                segments = np.searchsorted(cuts, start + np.arange(len(table)), side="right")
-                present, firsts = np.unique(segments, return_index=True)
-                sums[present] += np.add.reduceat(table, firsts)
+            strides, extra = np.divmod(cuts, STRIDE)
+            offsets = np.arange(STRIDE)
+            near = self._columns(self.rows.take((STRIDE * strides[:, None] + offsets).ravel(), mode="clip"))
+            before = np.einsum("cr,crk->ck", offsets < extra[:, None], near.reshape(len(cuts), STRIDE, -1))
+            sums = np.diff(
+                self._running_sums[strides] + before, axis=0, prepend=0, append=self._running_sums[-1:]
+            )
             gram = self._products - sums.T / np.diff(cuts, prepend=0, append=len(self.rows)) @ sums
         cross = gram[target, : self.width].reshape(-1, self.lags)
         square = gram[: self.width, : self.width]
@@ -100,24 +104,22 @@ class Lagged:
 
     def _select(self, series: Floats, rows: Ints, node: int, orders: Ints) -> Floats:
         chosen = used(orders, self.lags)
-        channels, lags = np.nonzero(chosen[: self.channels])
-        columns = [series[rows[:, None] - lags - 1, channels], series[rows, node, None]]
+        past = np.argwhere(chosen[: self.channels])
+        columns = [series[:, channel].take(rows - (lag + 1)) for channel, lag in past]
         if len(drift := np.flatnonzero(chosen[self.channels :])):
-            columns.insert(1, self._polynomials(rows, drift[-1] + 1)[:, drift])
-        return np.hstack(columns)
+            columns.extend(self._polynomials(rows, drift[-1] + 1).T[drift])
+        return np.array([*columns, series[:, node].take(rows)]).T
 
     def _polynomials(self, rows: Ints, degree: int) -> Floats:
         return np.asarray(legvander(2 * rows / (len(self.series) - 1) - 1, degree)[:, 1:])
 
-    def _chunks(self) -> Iterator[tuple[int, Floats]]:
-        for start in range(0, len(self.rows), CHUNK):
-            rows = self.rows[start : start + CHUNK]
-            table, split = np.zeros((len(rows), self.width + self.nodes)), self.channels * self.lags
-            for lag in range(self.lags):
-                table[:, lag : split : self.lags] = self._whole[rows - lag - 1]
-            table[:, split : split + self.degree] = self._polynomials(rows, self.degree)
-            table[:, self.width :] = self._whole[rows, : self.nodes]
-            yield start, table
+    def _columns(self, rows: Ints) -> Floats:
+        table, split = np.zeros((len(rows), self.width + self.nodes)), self.channels * self.lags
+        for lag in range(self.lags):
+            table[:, lag : split : self.lags] = self._whole[rows - lag - 1]
+        table[:, split : split + self.degree] = self._polynomials(rows, self.degree)
+        table[:, self.width :] = self._whole[rows, : self.nodes]
+        return table
 
     def _standardised(self, record: Record) -> Floats:
         series = np.vstack([np.hstack([run.y, run.u]) for run in record.runs])
@@ -138,7 +140,7 @@ class Lagged:
                 "constant_channel", f"{self.names[channel]} never changes, so it has no edges.", channel
             )
         self.mean[still], self.scale[still] = np.nanmax(series[:, still], axis=0), 1
-        return (series - self.mean) / self.scale
+        return np.asfortranarray((series - self.mean) / self.scale)
 
     def _note(self, code: str, message: str, channel: int | None = None) -> None:
         name = None if channel is None else self.names[channel]

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from excite_solvers.schema import Floats, Ints
 
@@ -89,7 +88,9 @@ def _candidates(sums: Floats, least: float) -> Ints:
     for width in 2 ** np.arange(int(np.log2(count))):
         contrast = (sums[2 * width :] - 2 * sums[width:-width] + sums[: -2 * width]) ** 2 / (2 * width)
         if contrast.max() > least:
-            peaks = np.flatnonzero((contrast > least) & (contrast == maximum_filter1d(contrast, width | 1)))
+            stretches = np.append(contrast, np.zeros(-len(contrast) % width)).reshape(-1, width)
+            strong = np.unique(np.flatnonzero(contrast > least) // width)
+            peaks = strong * width + stretches[strong].argmax(axis=1)
             scores[peaks + width] = np.maximum(scores[peaks + width], contrast[peaks])
     rows = np.flatnonzero(scores)
     return np.sort(rows[np.argsort(-scores[rows])[:MOST_CANDIDATES]])
