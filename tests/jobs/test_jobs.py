@@ -162,6 +162,8 @@ def test_lists_are_paged_newest_first_without_results(site):
 def test_a_job_reads_a_session_that_keeps_running(site, tmp_path):
     config = {"dt": 0.1, "inputs": [{"name": "u", "min": -1, "max": 1}], "outputs": [{"name": "y"}]}
     session = site.client.create_session(config)
+    with pytest.raises(excite.InvalidInputError, match="no samples"):
+        site.client.submit("probe", session=session)
     inputs = [session.step([y])[0] for y in Y[:20]]
     job = site.client.submit("probe", session=session, act="wait", folder=str(tmp_path))
     solver_pid(tmp_path)

@@ -45,7 +45,7 @@ def as_record(
 def _names(values: Any, given: Sequence[str] | None) -> list[str] | None:
     if given is not None:
         return [given] if isinstance(given, str) else list(given)
-    names = list(values.columns) if hasattr(values, "columns") else [getattr(values, "name", None)]
+    names: list[Any] = list(values.columns) if hasattr(values, "columns") else [getattr(values, "name", None)]
     return names if all(isinstance(name, str) for name in names) else None
 
 

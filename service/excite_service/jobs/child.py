@@ -76,7 +76,8 @@ class Child:
         if self._closed:
             raise ChildDied
         self._pipe, theirs = CONTEXT.Pipe()
-        process = CONTEXT.Process(target=_serve, args=(theirs, self._settings.model_dump_json()), daemon=True)
+        context: Any = CONTEXT
+        process = context.Process(target=_serve, args=(theirs, self._settings.model_dump_json()), daemon=True)
         with theirs:
             process.start()
         self._process = process

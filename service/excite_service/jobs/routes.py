@@ -59,6 +59,8 @@ async def submit_job(request: Request, jobs: TheJobs) -> Response:
         name = dataset["name"]
     else:
         status = await request.app.state.sessions.status(submission.session, fresh=False)
+        if not status.samples:
+            raise InvalidInputError("The session holds no samples yet. Run it first.")
         shape = Shape(status.samples, len(status.config.inputs), len(status.config.outputs))
         name = status.config.name
     return json_response(public(await jobs.submit(submission, shape, name)) | {"result": None}, 202)
