@@ -11,7 +11,7 @@ from tests.support.servers import RedisServer
 
 def main():
     rounds, rows = 10 if "--full" in sys.argv else 1, []
-    for name, kills in (("SQLite", 2 * rounds), ("Redis", 8 * rounds)):
+    for name, kills in (("SQLite", rounds), ("Redis", 9 * rounds)):
         if name == "Redis" and not RedisServer.installed:
             print("redis-server is not installed, so Redis is skipped.")
             continue

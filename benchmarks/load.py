@@ -1,6 +1,7 @@
 """Many rigs at once, and one long session. --full makes the long session of single steps, not of blocks."""
 
 import contextlib
+import math
 import selectors
 import sys
 import tempfile
@@ -20,8 +21,7 @@ from tests.support.servers import RedisServer, Server
 
 PLANT = published_plants()["l1011_aircraft"]
 CONFIG = PLANT.config(model={"kind": "state"}, stop={})
-# A review follows each doubling of a run, so all rigs are timed at the same age.
-AGE = 4200
+SECONDS = 5
 
 
 def advance(session, rig, ticks):
@@ -33,42 +33,39 @@ def advance(session, rig, ticks):
         ticks -= size
 
 
-def flat_out(server, count, seconds=4):
-    """The steps that each of ``count`` rigs gets in a second, when each sends as soon as it is answered."""
+def flat_out(server, count, seconds=math.inf, most=math.inf):
+    """The steps a second of each of ``count`` new rigs, which all send as soon as they are answered."""
     selector, steps = selectors.DefaultSelector(), [0] * count
     with server.client() as client:
-        for number in range(count):
-            session, blocks, rig = (
-                client.create_session(CONFIG),
-                FastBlockRig(PLANT, AGE),
-                SimulatedRig(PLANT),
-            )
-            advance(session, blocks, AGE)
-            link, rig.x = _Connection(server.http, f"/v1/sessions/{session.id}/stream"), blocks.x
-            selector.register(link.socket, selectors.EVENT_READ, (number, link, rig, session._writer))
-    time.sleep(3)  # Let the snapshots of all that be written.
+        sessions = [client.create_session(CONFIG) for _ in range(count)]
+    links = [_Connection(server.http, f"/v1/sessions/{session.id}/stream") for session in sessions]
+    rigs = [SimulatedRig(PLANT, seed) for seed in range(count)]
 
-    def send(number, link, rig, writer):
-        link.send(to_json({"seq": AGE + steps[number], "y": rig.measure(), "writer": writer}))
+    def send(number):
+        links[number].send(to_json({"seq": steps[number], "y": rigs[number].measure()}))
 
-    for key in selector.get_map().values():
-        send(*key.data)
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
+    began = time.perf_counter()
+    for number, link in enumerate(links):
+        selector.register(link.socket, selectors.EVENT_READ, number)
+        send(number)
+    while (elapsed := time.perf_counter() - began) < seconds and max(steps) < most:
         for key, _ in selector.select(1):
-            number, link, rig, _ = key.data
-            for reply in link.receive(0):
-                rig.apply(orjson.loads(reply)["u"])
-                steps[number] += 1
-                send(*key.data)
-    for key in selector.get_map().values():
-        key.data[1].close()
-    return np.array(steps) / seconds
+            for reply in links[key.data].receive(0):
+                rigs[key.data].apply(orjson.loads(reply)["u"])
+                steps[key.data] += 1
+                send(key.data)
+    for link in links:
+        link.close()
+    return np.array(steps) / elapsed
 
 
 def many_rigs(name, server):
-    one, many = flat_out(server, 1), flat_out(server, 100)
-    return [name, one.sum(), many.sum(), many.sum() / one.sum(), many.min() / many.mean()]
+    """A young run has its reviews close together, so one rig is also timed over as few ticks as the many."""
+    one = flat_out(server, 1, SECONDS).sum()
+    many = flat_out(server, 100, 2 * SECONDS)
+    time.sleep(2)  # For the reviews that are still under way.
+    young = np.median([flat_out(server, 1, most=2 * SECONDS * many.mean()) for _ in range(5)])
+    return [name, one, young, many.sum(), many.sum() / one, many.sum() / young, many.min() / many.mean()]
 
 
 def long_session(name, server):
@@ -123,7 +120,11 @@ def main():
             with Server(folder / name, **options) as server:
                 long += long_session(name, server)
                 crowd.append(many_rigs(name, server))
-    table("Steps a second", ["Store", "1 rig", "100 rigs", "Ratio", "Slowest rig / mean"], crowd)
+    table(
+        "Steps a second",
+        ["Store", "1 rig", "1 rig, as young", "100 rigs", "100 / 1", "100 / young", "Slowest / mean"],
+        crowd,
+    )
     columns = ["Step, us", "Polled status, ms", "Fresh status, ms", "Server, MB", "Resume, ms", "CSV, s"]
     table("One long session", ["Store", "Samples", *columns], long)
 

@@ -51,7 +51,7 @@ class Stopwatch:
 
 class FastBlockRig:
     def __init__(self, plant, ticks):
-        self.plant, self.queue = plant, np.zeros((ticks + 100 * BLOCK, plant.B.shape[1]))
+        self.plant, self.queue = plant, np.zeros((ticks + 200 * BLOCK, plant.B.shape[1]))
         self.x, self.tick, self.rng = np.zeros(len(plant.A)), 0, np.random.default_rng(0)
 
     def apply(self, u, start):

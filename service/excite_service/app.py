@@ -25,7 +25,7 @@ from excite_service.pool import Pool
 from excite_service.problems import PROBLEM_RESPONSES, answer_with_problems
 from excite_service.sessions import routes
 from excite_service.sessions.hub import Hub
-from excite_service.sessions.live import Resources
+from excite_service.sessions.resources import Resources
 from excite_service.settings import Settings
 from excite_service.store import Store
 from excite_solvers.online.warmup import warm_up

@@ -9,8 +9,8 @@ import pytest
 
 import excite
 from excite_service.sessions.hub import Hub
-from excite_service.sessions.live import Resources
 from excite_service.sessions.messages import Block, Step
+from excite_service.sessions.resources import Resources
 from excite_service.settings import Settings
 from excite_service.store import open_store
 from excite_solvers.online.experiment import Experiment
@@ -56,11 +56,11 @@ def test_a_session_resumes_with_the_replies_of_an_unbroken_one(new_hub, run, mon
     session = run(hub.create(CONFIG))
     run(drive([hub], session.id, rig, 150))
     if snapshot != "none":
-        run(session.save(snapshot=True))
+        run(session.save(leaving=True))
     run(drive([hub], session.id, rig, 20))
     if snapshot == "from other code":
         hub.resources.store.put_blob("sessions", session.id, "snapshot", (150).to_bytes(8) + b"older")
-        monkeypatch.setattr("excite_service.sessions.live._LONGEST_REPLAY", 100)
+        monkeypatch.setattr("excite_service.sessions.logged._LONGEST_REPLAY", 100)
     replayed, replay = [], Experiment.replay
     monkeypatch.setattr(Experiment, "replay", lambda self, entry: replayed.append(1) or replay(self, entry))
 
@@ -69,6 +69,15 @@ def test_a_session_resumes_with_the_replies_of_an_unbroken_one(new_hub, run, mon
     assert len(replayed) == (20 if snapshot == "good" else 170)
     run(drive([hub], session.id, rig, 130))
     np.testing.assert_array_equal(rig.us, unbroken(300))
+
+
+def test_a_resume_replays_only_the_end_of_a_long_log(new_hub, run, monkeypatch):
+    monkeypatch.setattr("excite_service.sessions.logged._SNAPSHOT_TICKS", 40)
+    hub = new_hub()
+    session = run(hub.create(CONFIG))
+    run(drive([hub], session.id, RecordingRig(), 50))
+    run(session.log.snapshot(only_if_due=True))  # Only waits for the one under way.
+    assert int.from_bytes(hub.resources.store.get_blob("sessions", session.id, "snapshot")[:8]) >= 40
 
 
 def test_the_writer_and_a_stop_outlive_the_server(new_hub, run):

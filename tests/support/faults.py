@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ def fault_run(folder, *, redis, kills, rigs, replicas=2, seed=0):
             servers = [
                 stack.enter_context(Server(folder / f"api{n}", redis=store.url)) for n in range(replicas)
             ]
-            victims = [*servers, stack.enter_context(Worker(folder / "worker", store.url)), store]
+            worker = stack.enter_context(Worker(folder / "worker", store.url))
+            victims = [victim for server in servers for victim in (server, worker, store)]
         else:
             victims = servers = [stack.enter_context(Server(folder / "server"))]
         clients = [stack.enter_context(server.client()) for server in servers]
@@ -37,28 +39,27 @@ def fault_run(folder, *, redis, kills, rigs, replicas=2, seed=0):
         recorders = [RecordingRig(seed=n).drive(session, 40) for n, session in enumerate(sessions)]
         over, chance, killed, jobs = threading.Event(), random.Random(seed), Counter(), []
 
+        hurry = threading.Event()  # Flat out around each kill, so that it catches steps half done.
+
         def stream(session, rig):
-            while not over.wait(0.001 * rigs):
+            while not over.is_set():
+                hurry.wait(0.2)
                 rig.drive(session, 1)
 
         def every_rig_steps():
-            before = [len(rig.us) for rig in recorders]
-            wait_until(
-                lambda: (
-                    any(each.done() and each.result() for each in streams)
-                    or all(len(rig.us) > count for rig, count in zip(recorders, before, strict=True))
-                ),
-                240,
-            )
+            for rig, streaming in zip(recorders, streams, strict=True):
+                wait_until(partial(_has_stepped, rig, len(rig.us), streaming), 240)
 
         threads = stack.enter_context(ThreadPoolExecutor(rigs))
         stack.callback(over.set)
         streams = [threads.submit(stream, *pair) for pair in zip(sessions, recorders, strict=True)]
         for turn in range(kills):
             jobs.append(_submit(chance.choice(clients), chance.choice(sessions).id))
-            time.sleep(chance.uniform(0, 0.3))
+            hurry.set()
+            time.sleep(chance.uniform(0.02, 0.3))
             victim = victims[turn % len(victims)]
             victim.kill()
+            hurry.clear()
             victim.start()
             killed[type(victim).__name__] += 1
             every_rig_steps()
@@ -74,6 +75,12 @@ def fault_run(folder, *, redis, kills, rigs, replicas=2, seed=0):
             _wrong(clients[-1].session(s.id).samples(), r) for s, r in zip(sessions, recorders, strict=True)
         )
         return Audit(killed, sum(len(rig.us) for rig in recorders), wrong, states())
+
+
+def _has_stepped(rig, before, streaming):
+    if streaming.done():
+        streaming.result()  # Raises what ended it.
+    return len(rig.us) > before
 
 
 def _submit(client, session):

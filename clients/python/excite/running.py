@@ -122,6 +122,7 @@ class BlockLoop:
         self._margin = max(1, size // 4)  # Ticks that the rig is given to take in new rows.
         self._queue = self._limits.rest[None]  # The inputs handed out, from tick seq - 1 on.
         self._off_plan = False
+        self._held = 0  # Ticks held since a reply last came in time to be played.
         self.seq = 0
         self.missed = 0
 
@@ -137,6 +138,7 @@ class BlockLoop:
         while reply.state == "running":
             self._extend(reply)
             reply = self._exchange()
+        self._held = 0
         # The server's ramp starts from the last row that it saw, and the rig has played on since.
         self._hand_out(*self._ramp())
         at_rest = self._end
@@ -153,18 +155,20 @@ class BlockLoop:
         self._session.post_block(seq, y, u, size)
         if not self._clock.paced:
             return self._session.wait_for(seq)
-        held = 0
         while (reply := self._session.collect(seq, self._clock.moment(self._end - self._margin))) is None:
-            if held + size >= self._session.config.max_missed:
-                raise missed_replies(held + size)
+            self._held += size
+            if self._held >= self._session.config.max_missed:
+                raise missed_replies(self._held)
             self._hold(size)
-            held, self.missed, self._off_plan = held + size, self.missed + size, True
+            self.missed, self._off_plan = self.missed + size, True
         return reply
 
     def _extend(self, reply: Reply) -> None:
         assert reply.start is not None
         self._hold(reply.start - self._end)
         rows = reply.u[self._end - reply.start :].copy()
+        if len(rows):
+            self._held = 0
         before = self._queue[-1]
         for row in rows if self._off_plan else ():
             before = approach(self._limits, before, row)

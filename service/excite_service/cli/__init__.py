@@ -23,9 +23,8 @@ COMMANDS = {
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Any], Any]:
     """A click option that can also be set from the environment: ``--read-token`` by EXCITE_READ_TOKEN."""
     variable = "EXCITE_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(
-        flag, *names, **{"envvar": variable, "show_envvar": True, "show_default": True} | settings
-    )
+    settings = {"envvar": variable, "show_envvar": True, "show_default": True, **settings}
+    return click.option(flag, *names, **settings)
 
 
 url_option = option("--url", default="http://127.0.0.1:8750", help="The server's address.")

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator
 
 from excite.errors import NotFoundError, TooManySessionsError
 from excite.status import FINAL_STATES, Status, seconds_since
-from excite_service.sessions.live import SUMMARY_FIELDS, LiveSession, Resources, newer
+from excite_service.sessions.live import SUMMARY_FIELDS, LiveSession, newer
+from excite_service.sessions.resources import Resources
 from excite_service.store import Document, Page
 from excite_solvers.config import SessionConfig
 from excite_solvers.errors import Error
@@ -50,7 +51,7 @@ class Hub:
             upkeep.cancel()
             with contextlib.suppress(Error):
                 for session in list(self._live.values()):
-                    await session.save(snapshot=True)
+                    await session.save(leaving=True)
 
     async def create(self, config: SessionConfig) -> LiveSession:
         most = self.resources.settings.max_sessions
@@ -92,7 +93,7 @@ class Hub:
 
     def _summary(self, record: Document) -> Document:
         if session := self._live.get(record["id"]):
-            record = newer(record, session.summary())
+            record = newer(session.summary(), record)
         return {
             **{key: record[key] for key in ("id", "created", *SUMMARY_FIELDS)},
             **{key: record["config"][key] for key in ("name", "dt", "stop")},
@@ -100,7 +101,7 @@ class Hub:
         }
 
     def states(self) -> Counter[str]:
-        return Counter(session.state for session in self._live.values())
+        return Counter(session.log.state for session in self._live.values())
 
     async def _recover(self) -> None:
         """Load the sessions that a killed server left with a record behind their log."""
@@ -129,7 +130,7 @@ class Hub:
                     logger.exception("The upkeep of session %s failed.", session.id)
 
     async def _look_after(self, session: LiveSession) -> None:
-        keep = _KEEP_ENDED_SECONDS if session.ended else _KEEP_RUNNING_SECONDS
-        await session.save(snapshot=session.idle_seconds() > keep)
+        keep = _KEEP_ENDED_SECONDS if session.log.ended else _KEEP_RUNNING_SECONDS
+        await session.save(leaving=session.idle_seconds() > keep)
         if session.idle_seconds() > keep:
             self._live.pop(session.id, None)

@@ -96,7 +96,7 @@ async def stream(socket: WebSocket, id: str) -> None:
     """Steps and blocks as text frames. A refusal is a frame too, and leaves the socket open."""
     try:
         session = await _hub(socket).get(id)
-        await session.load()
+        await session.log.load()
     except Error as error:
         return await socket.send_denial_response(problem_response(error))
     session.streams += 1

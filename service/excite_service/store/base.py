@@ -150,8 +150,9 @@ class Store(ABC):
             used = self.used_bytes()
             limited_by_budget = room >= self.budget - used - 10**6
             raise StorageFullError(
-                f"There is no room for this: {used / 1e6:,.1f} MB are stored, and {max(room, 0) / 1e6:,.1f} MB "
-                "are left for new work. Delete old sessions, datasets or jobs, or "
+                f"There is no room for this: {used / 1e6:,.1f} MB are stored, and "
+                f"{max(room, 0) / 1e6:,.1f} MB are left for new work. Delete old sessions, datasets or "
+                "jobs, or "
                 + ("raise --storage-mb." if limited_by_budget else f"give the store more {self.medium}.")
             )
 
