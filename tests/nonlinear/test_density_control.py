@@ -136,3 +136,12 @@ def test_refusals():
         design(0.05, samples=12, degree=3)
     with pytest.raises(TooLargeError):
         design(0.05, degree=7)
+
+
+def test_a_small_term_that_only_the_bound_reveals_is_kept():
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-2, 2, (60, 1)), rng.uniform(-2, 2, (60, 1))
+    rates = x - 0.002 * x**3 + u + rng.choice([-0.05, 0.05], x.shape)
+    result = fit("density_control", u, np.hstack([x, rates]), derivative="measured", noise_bound=0.0501)
+    assert result.certified
+    assert result.terms[0][:, 0].max() == 3

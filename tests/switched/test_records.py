@@ -159,3 +159,11 @@ def test_records_that_cannot_be_used():
 def test_size_limits(method, samples, params):
     with pytest.raises(TooLargeError):
         find_method(method).check(Shape(samples, 1, 1), params)
+
+
+@pytest.mark.parametrize("method", METHODS[:4])
+def test_a_quantised_rig_that_mostly_rests(method):
+    u, y, _, _ = simulate(0)
+    y[:2] = 0
+    result = fit(method, np.append(np.zeros(5000), u), np.append(np.zeros(5000), y).round(1))
+    np.testing.assert_allclose(result.theta[np.argsort(-result.theta[:, 0])], THETA[:2], atol=0.01)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from itertools import product
 from math import comb
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -121,25 +121,8 @@ def density_control(record: Record, params: DensityParams) -> DensityResult:
             "With measured derivatives, the outputs are the states and then one for each."
         )
     signals = Signals.of(record)
-    findings = list(signals.findings)
-    samples, degrees = _structure(signals, record.dt, params)
-    states, inputs = samples.states, len(record.inputs)
-    terms = (
-        checked_terms(params.terms, states, inputs)
-        if params.terms
-        else [full_terms(states, inputs, *degrees)] * states
-    )
-    if not any(row[:, states:].any() for row in terms):
-        raise InvalidInputError("No term holds an input, so nothing can be controlled.")
-    if params.terms is None and None in (params.degree, params.input_degree):
-        message = (
-            f"The record suggests degree {degrees[0]} and input_degree {degrees[1]}. The certificate does "
-            "not cover higher terms, which may rule outside the range of the data."
-        )
-        findings.append(Finding(code="estimated_degree", message=message))
-    rest = _rest(samples, np.unique(np.vstack(terms), axis=0), params, findings)
-    columns = [samples.columns(row, (rest - samples.center) / samples.scale) for row in terms]
-    bounds = _bounds(samples, columns, record.outputs, params, findings)
+    samples, terms, rest, columns, bounds, findings = _first_unrefuted(signals, record.dt, params)
+    states = samples.states
 
     # Time is counted so that the derivatives are of order one.
     pace = float(np.sqrt(np.mean(samples.rates**2)))
@@ -174,12 +157,54 @@ def density_control(record: Record, params: DensityParams) -> DensityResult:
             row.theta * pace * unit / np.prod(samples.scale**row.terms, axis=1)
             for row, unit in zip(rows, x_scale, strict=True)
         ],
-        findings=findings,
+        findings=[*signals.findings, *findings],
     )
 
 
-def _structure(signals: Signals, dt: float, params: DensityParams) -> tuple[Samples, tuple[int, int]]:
-    """The rule for derivatives and the two degrees that describe the record most briefly."""
+class _Assumptions(NamedTuple):
+    samples: Samples
+    terms: list[Ints]
+    rest: Floats
+    columns: list[Floats]
+    bounds: Floats
+    findings: list[Finding]
+
+
+def _first_unrefuted(signals: Signals, dt: float, params: DensityParams) -> _Assumptions:
+    """A term too small for least squares to ask for can still be needed to meet the bound."""
+    refusals = []
+    for samples, degrees in _structures(signals, dt, params):
+        try:
+            return _assume(samples, degrees, signals.names, params)
+        except (NoiseBoundError, NotIdentifiableError) as refusal:
+            refusals.append(refusal)
+        if not isinstance(refusals[0], NoiseBoundError):
+            break
+    raise refusals[0]
+
+
+def _assume(
+    samples: Samples, degrees: tuple[int, int], names: tuple[str, ...], params: DensityParams
+) -> _Assumptions:
+    states, inputs = samples.states, len(samples.center) - samples.states
+    terms, findings = [full_terms(states, inputs, *degrees)] * states, []
+    if params.terms is not None:
+        terms = checked_terms(params.terms, states, inputs)
+    elif None in (params.degree, params.input_degree):
+        message = (
+            f"The record suggests degree {degrees[0]} and input_degree {degrees[1]}. The certificate does "
+            "not cover higher terms, which may rule outside the range of the data."
+        )
+        findings.append(Finding(code="estimated_degree", message=message))
+    rest = _rest(samples, np.unique(np.vstack(terms), axis=0), params, findings)
+    columns = [samples.columns(row, (rest - samples.center) / samples.scale) for row in terms]
+    return _Assumptions(
+        samples, terms, rest, columns, _bounds(samples, columns, names, params, findings), findings
+    )
+
+
+def _structures(signals: Signals, dt: float, params: DensityParams) -> list[tuple[Samples, tuple[int, int]]]:
+    """Rules for derivatives with the two degrees, the briefest description of the record first."""
     rules = ("trapezoid", "forward") if params.derivative == "auto" else (params.derivative,)
     readings = [Samples.of(signals, dt, rule) for rule in rules]
     equations, variables = readings[0].nodes.shape[1:]
@@ -198,7 +223,7 @@ def _structure(signals: Signals, dt: float, params: DensityParams) -> tuple[Samp
         if not _excess(states, max(degree, gain + 1), unknowns := _unknowns(states, inputs, degree, gain))
         and equations >= 2 * unknowns / states
     ]
-    return min(
+    return sorted(
         product(readings, choices),
         key=lambda pair: pair[0].misfit(
             full_terms(states, inputs, *pair[1], constant=True), np.zeros(variables)

@@ -140,4 +140,6 @@ def checked_terms(rows: list[list[list[int]]], states: int, inputs: int) -> list
         )
     if any(not any(term) or sum(term[states:]) > 1 for row in rows for term in row):
         raise InvalidInputError("A term may hold one input, to the first power, and must not be constant.")
+    if not any(any(term[states:]) for row in rows for term in row):
+        raise InvalidInputError("No term holds an input, so nothing can be controlled.")
     return [np.array(row, dtype=np.int64) for row in rows]

@@ -32,7 +32,7 @@ class SwitchedResult(Result):
         description="The mode of each sample. One without a residual takes that of the next that has one."
     )
     residual: Array = Field(
-        description="The equation error of each sample; null where a value that it needs is missing."
+        description="The equation error of each sample; null if a value is missing, or nothing moves."
     )
     switches: IntArray = Field(description="The samples at which a new mode begins inside a run.")
     sensor_noise: float | None = Field(default=None, description="Standard deviation, from the refit.")

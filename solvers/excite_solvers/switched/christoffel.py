@@ -76,10 +76,24 @@ def _share(r: Floats, left: int) -> int:
 
 def _concentrate(r: Floats, normals: Floats, noisy: int, left: int) -> tuple[Floats, Floats]:
     """Fit each normal again and again to its nearest points. Returns the tightest, and the gaps to it."""
-    share, lengths = _share(r, left), np.maximum(np.linalg.norm(r, axis=1), EXACT)
+    lengths, strata = np.maximum(np.linalg.norm(r, axis=1), EXACT), _strata(r[:, noisy:], left)
+
+    def nearest(gaps: Floats) -> Ints:
+        shares = [(rows, max(_share(r, left) * len(rows) // len(r), 1)) for rows in strata]
+        return np.hstack(
+            [rows[np.argpartition(gaps[:, rows], share - 1)[:, :share]] for rows, share in shares]
+        )
+
     for _ in range(_CONCENTRATIONS):
-        nearest = np.argpartition(distances(r, normals, noisy).T / lengths, share)[:, :share]
-        normals = fit_groups([r[rows] for rows in nearest], noisy)
+        normals = fit_groups([r[rows] for rows in nearest(distances(r, normals, noisy).T / lengths)], noisy)
     gaps = distances(r, normals, noisy).T / lengths
-    best = np.partition(gaps, share)[:, share].argmin()
+    best = np.take_along_axis(gaps, nearest(gaps), axis=1).max(axis=1).argmin()
     return normals[best], gaps[best]
+
+
+def _strata(inputs: Floats, left: int) -> list[Ints]:
+    """The points of each pattern of inputs, if there are few. Those of one pattern leave ``b`` open."""
+    codes = np.unique(inputs, axis=0, return_inverse=True)[1].ravel()
+    if codes.max() >= min(16, len(inputs) // (4 * left)):
+        return [np.arange(len(inputs))]
+    return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]

@@ -62,7 +62,7 @@ def gpca(record: Record, params: GpcaParams) -> SwitchedResult:
 
 
 def _telling_polynomials(veronese: Veronese, r: Floats, noisy: int) -> Floats:
-    """A basis without the polynomials that vanish whatever the output, as ``u^2 - 1`` does for a binary input."""
+    """A basis without the polynomials that vanish for any output, such as ``u^2 - 1`` for a binary input."""
     size = len(veronese.weights)
     scrambled = np.resize(r, (max(len(r), 2 * size), r.shape[1]))
     scrambled[:, :noisy] = np.random.default_rng(0).standard_normal((len(scrambled), noisy))

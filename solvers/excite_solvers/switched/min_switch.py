@@ -10,7 +10,7 @@ from excite_solvers.registry import Shape, batch_method, report_progress
 from excite_solvers.results.switched import SwitchedResult
 from excite_solvers.schema import Floats, Ints
 from excite_solvers.switched.identify import Problem, SwitchedParams, size_limit
-from excite_solvers.switched.points import Modes, fit_planes
+from excite_solvers.switched.points import EXACT, Modes, Points, fit_planes
 from excite_solvers.switched.polytope import minimax_fit
 
 MOST_SAMPLES = 500_000
@@ -40,12 +40,11 @@ def min_switch(record: Record, params: SwitchedParams) -> SwitchedResult:
     """
     problem = Problem(record, params, _limit)
     points, bound = problem.points, problem.bound()
-    starts, first = [], 0
-    for end in np.flatnonzero(np.append(points.fresh, True))[1:]:
-        while first < end:
-            starts.append(first)
-            first += _longest_feasible(points.r[first:end], bound)
-            report_progress(0.3 + 0.4 * first / len(points))
+    starts = _segment(points, bound)
+    # A model that is wrong by more than the noise can still stay within its extremes.
+    while params.noise_bound is None and len(starts) < problem.count and bound > 10 * EXACT:
+        bound *= 0.7
+        starts = _segment(points, bound)
     if len(starts) < problem.count:
         raise NotIdentifiableError(
             f"{len(starts)} segment(s) explain the record within noise_bound, too few for {problem.count} "
@@ -57,6 +56,17 @@ def min_switch(record: Record, params: SwitchedParams) -> SwitchedResult:
     ticks = points.ticks[starts]
     ticks -= problem.signals.age[ticks] * points.fresh[starts]
     return problem.finish(Modes(normals, labels), segments=ticks)
+
+
+def _segment(points: Points, bound: float) -> list[int]:
+    """The first point of each segment. None crosses from one run to the next."""
+    starts, first = [], 0
+    for end in np.flatnonzero(np.append(points.fresh, True))[1:]:
+        while first < end:
+            starts.append(first)
+            first += _longest_feasible(points.r[first:end], bound)
+            report_progress(0.3 + 0.4 * first / len(points))
+    return starts
 
 
 def _feasible_normal(r: Floats, bound: float) -> Floats | None:

@@ -43,7 +43,11 @@ class Points:
         columns = [values[ticks - lag, 0] for lag in range(na + 1)]
         columns += [u[ticks - lag] for u in values.T[1:] for lag in range(1, nb + 1)]
         r = np.column_stack(columns + [np.ones(len(ticks))] * offset)
-        complete = np.isfinite(r).all(axis=1)
+        complete = np.asarray(np.isfinite(r).all(axis=1))
+        # A row that repeats the one before, as at rest, tells nothing new and would pass for low noise.
+        recent = np.arange(max(na, nb, lags) + 1)
+        still = np.append(False, (values[1:] == values[:-1]).all(axis=1)) & (signals.age > 0)
+        complete &= ~still[ticks[:, None] - recent].all(axis=1)
         r, ticks = r[complete], ticks[complete]
         return cls(r, ticks, np.diff(ticks - signals.age[ticks], prepend=-1) != 0, na, nb, offset)
 

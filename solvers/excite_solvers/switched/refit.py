@@ -22,16 +22,18 @@ class Fit(NamedTuple):
 
 
 def inliers(points: Points, modes: Modes) -> Bools:
-    """The points within about six standard deviations of their mode."""
+    """The points within about six standard deviations of their mode.
+
+    At most 3 % are left out, since a rig that mostly rests has its largest errors where it moves.
+    """
     errors = np.abs(points.errors(modes))
-    limits = np.empty(len(modes.normals))
+    limits = np.zeros(len(modes.normals))
     for mode in range(len(limits)):
-        own = errors[modes.labels == mode]
-        # A quantised sensor at rest has no error at all, which says nothing of its error in motion.
-        if np.count_nonzero(own > EXACT) > 0.05 * len(own):
-            own = own[own > EXACT]
-        rank = int(0.8 * len(own))
-        limits[mode] = 5 * np.partition(own, rank)[rank] if len(own) else 0.0
+        if len(own := errors[modes.labels == mode]):
+            usual = int(0.8 * len(own))
+            high = max(usual, min(int(0.97 * len(own)), len(own) - 1 - points.noisy))
+            own.partition([usual, high])
+            limits[mode] = max(5 * own[usual], 1.5 * own[high])
     return np.asarray(errors <= limits[modes.labels] + EXACT)
 
 

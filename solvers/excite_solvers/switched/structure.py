@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from excite_solvers.switched.signals import Signals
 
 MOST_MODES = 4
 MOST_LAGS = 4
+_MOST_PARAMETERS = 100
 
 
 class Structure(NamedTuple):
@@ -43,15 +45,23 @@ def choose_structure(
     def of_order(count: int, order: int) -> Structure:
         return Structure(count, order if na is None else na, order if nb is None else nb)
 
+    @cache
+    def rows(lags: int) -> int:
+        return len(Points.of(signals, 0, 0, offset=offset, lags=lags))
+
     def affordable(structure: Structure, lags: int) -> bool:
-        rows = len(Points.of(signals, structure.na, structure.nb, offset=offset, lags=lags))
-        return rows >= 5 * structure.modes * (structure.na + structure.nb * inputs + 1)
+        parameters = structure.modes * (structure.na + structure.nb * inputs + 1)
+        return parameters <= _MOST_PARAMETERS and 5 * parameters <= rows(lags)
 
     most = max(n for n in range(1, MOST_LAGS + 1) if n == 1 or affordable(of_order(modes or 2, n), n))
     lags = max(of_order(1, most)[1:])
 
+    @cache
+    def points_at(na: int, nb: int) -> Points:
+        return Points.of(signals, na, nb, offset=offset, lags=lags).excerpt(EXCERPT)
+
     def points_of(structure: Structure) -> Points:
-        return Points.of(signals, structure.na, structure.nb, offset=offset, lags=lags).excerpt(EXCERPT)
+        return points_at(structure.na, structure.nb)
 
     def searched(structure: Structure) -> _Scored:
         points = points_of(structure)
