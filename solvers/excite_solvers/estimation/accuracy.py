@@ -15,15 +15,15 @@ from scipy.special import fdtri
 from excite_solvers.estimation.diagnostics import LEVEL
 from excite_solvers.estimation.disturbances import Separated
 from excite_solvers.estimation.estimate import Estimate
-from excite_solvers.estimation.search import Candidate
 from excite_solvers.estimation.spectrum import Spectrum, energy, frequency_grid, trapezoid
+from excite_solvers.estimation.structure import Candidate
 from excite_solvers.schema import Complexes, Floats
 
 # A mode goes unnoticed while its energy is under about this many variances of one coefficient of the
 # flexible model, and a few more for each further channel. Twice the stated accuracy must cover it.
 UNNOTICED = 16.0
 UNNOTICED_PER_CHANNEL = 3.0
-LONGEST_RINGING = 500  # Ticks. A run shows only a part of the energy of a mode that rings this long.
+LONGEST_MODE = 650  # Ticks: the longest ringing, or period, that a short run must allow for.
 MODE_WIDTH = 0.5  # Radians per tick. A narrower gap in the input is left to the rivals.
 PLAUSIBLE = 6.0  # The score by which a rival may lose and still count, though it fits worse.
 UNLIKELY = 0.3  # The weight of a rival that fits better only as chance would make it.
@@ -64,7 +64,8 @@ def measure(
     grid = frequency_grid(features, rows, 64 if own.system.order <= 16 else 32, edges)
     spectrum = Spectrum(own.system, data.delay, grid)
     poles, outside, std = _pole_margins(own)
-    marginal = (np.abs(outside) < 3.5 * std + 0.01 / rows) & (np.abs(outside) + 2 * std < MARGINAL)
+    limit = np.where(np.abs(1 - poles) < 2 * MARGINAL, MARGINAL, MARGINAL / 5)  # Light damping is common.
+    marginal = (np.abs(outside) < 3.5 * std + 0.01 / rows) & (np.abs(outside) + 2 * std < limit)
     weights = _resolved_band(grid, low, high, poles[marginal], rows)
     norm = energy(spectrum.response, weights) + 1e-100
 
@@ -139,7 +140,11 @@ def _hidden(blind: Floats, grid: Floats, weights: Floats, rows: float) -> Floats
     around = (np.abs(grid[weights > 0, None] - grid) <= MODE_WIDTH / 2) * weights
     local = np.tensordot(around / around.sum(axis=1, keepdims=True), blind, 1).max(axis=2)
     unnoticed = UNNOTICED + UNNOTICED_PER_CHANNEL * (inputs + outputs - 2)
-    return np.asarray(unnoticed / 2**2 * np.pi * local * (1 + LONGEST_RINGING / rows))
+    # A run shows a part of a ringing mode's energy, and far less of a swing longer than the run: offset and
+    # initial state explain most of that away.
+    slow = grid[weights > 0, None] < MODE_WIDTH / 2
+    shortfall = 1 + LONGEST_MODE / rows + slow * (LONGEST_MODE / rows) ** 3
+    return np.asarray(unnoticed / 2**2 * np.pi * local * shortfall)
 
 
 def _relative(squared: Floats, norm: Floats) -> Floats:

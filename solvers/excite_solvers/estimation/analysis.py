@@ -75,7 +75,7 @@ def _analysed(whole: Data, question: Question, past: Past, retire: int) -> Analy
         findings.append(change_finding(tick, blended))
     model, reason = None, None
     if question.kind == "io" and assessment.accuracy.parametric.min() > 2:
-        reason = "The inputs' effect on the outputs is still unknown. Record longer, with a larger or richer input."
+        reason = "The inputs' effect is still unknown. Record longer, with a larger or richer input."
         findings.append(Finding(code="not_identifiable", message=reason))
     else:
         fields = {"samples": samples, "verdict": assessment.verdict, "findings": findings}

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from excite_solvers.errors import NotIdentifiableError
 from excite_solvers.estimation.data import Data
+from excite_solvers.estimation.disturbances import separated
 from excite_solvers.estimation.estimate import Estimate
 from excite_solvers.estimation.excitation import require_excitation, require_rows
 from excite_solvers.estimation.finish import result, split_of
-from excite_solvers.estimation.identify import identify, refitted
+from excite_solvers.estimation.identify import estimate_of, identify, refitted
 from excite_solvers.estimation.question import Question
 from excite_solvers.estimation.simulate import Validation, validate
 from excite_solvers.estimation.state import fit_state
@@ -47,4 +48,4 @@ def _trained(estimate: Estimate, question: Question, training: Data) -> System |
         return fit_state(training, same).fit.system
     require_excitation(training, bool(estimate.fit.system.D.any()))
     fit = refitted(estimate.fit.system, estimate.fit.noise, training, tolerance=1.0)
-    return fit and fit.system
+    return separated(estimate_of(fit), wanted=not question.order).plant if fit else None

@@ -1,4 +1,4 @@
-"""A first estimate of each input's dead time, from one regression slid along all the lags at once."""
+"""Guesses at each input's dead time, for the likelihood to choose among."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from scipy import fft
 
 from excite_solvers.estimation.basis import ages, filtered
 from excite_solvers.estimation.data import Data, interpolated, stretches
-from excite_solvers.estimation.dense import inverse_root
+from excite_solvers.estimation.dense import inverse_root, whitening
+from excite_solvers.estimation.likelihood import Fit
+from excite_solvers.estimation.system import System
 from excite_solvers.schema import Floats, Ints
 
 LONGEST = 1000
@@ -19,7 +21,10 @@ TAIL = 400  # Lags after which the slowest of INPUT_POLES has died out.
 
 
 def scan_dead_time(data: Data, input_poles: Floats = INPUT_POLES) -> Ints:
-    """For each input, the shift at which its past best predicts the outputs; 0 unless clearly better."""
+    """For each input, the shift at which its past best predicts the outputs; 0 unless clearly better.
+
+    One regression is slid along all the lags at once, by FFT.
+    """
     data = data.liveliest(ROWS).delayed(np.zeros_like(data.delay))
     m, p = len(data.inputs), len(data.outputs)
     delay = np.zeros(m, dtype=np.int64)
@@ -73,3 +78,37 @@ def _gains(gram: Floats, cross: Floats, own: Floats, p: int) -> Floats:
     own = own - shared @ shared.mT + (1e-6 * np.trace(own[0]) + 1e-30) * np.eye(own.shape[1])
     left = np.eye(own.shape[1]) - np.linalg.solve(own, cross @ cross.mT)
     return -np.log(np.clip(np.linalg.det(left), 1e-30, 1))
+
+
+def shifted(system: System, channel: int, ticks: int) -> System:
+    """The system that keeps most of its response when an input's dead time grows by ``ticks``."""
+    moved = system.copy()
+    power = np.linalg.matrix_power(system.A, abs(ticks))
+    if ticks > 0:
+        moved.B[:, channel] = power @ system.B[:, channel]
+    elif np.abs(system.poles).min() ** -ticks > 0.3:
+        moved.B[:, channel] = np.linalg.solve(power, system.B[:, channel])
+    return moved
+
+
+def worth_delaying(fit: Fit, channel: int) -> bool:
+    """Whether the input's first effect is small, beside the noise or beside what follows it."""
+    system = fit.system
+    first = system.C @ system.B[:, channel]
+    later = system.C @ system.A @ system.B[:, channel]
+    size, then = (each @ np.linalg.solve(fit.noise, each) for each in (first, later))
+    return bool(size * fit.data.rows < 2000 or size < 0.02 * then or first @ first < 1e-6)
+
+
+def absorbed_dead_time(fit: Fit) -> Ints:
+    """For each input, the ticks for which the model's response all but waits before it jumps."""
+    system, energies = fit.system, []
+    state, seen = system.B, whitening(fit.noise) @ system.C
+    for _ in range(2 * system.order):
+        energies.append(np.sum((seen @ state) ** 2, axis=0))
+        state = system.A @ state
+    so_far = np.cumsum(energies, axis=0)
+    jumps = (so_far[1:] > 5 * so_far[:-1]) & (so_far[1:] > 0.05 * so_far[-1])
+    return np.asarray(
+        np.where(jumps.any(axis=0), len(jumps) - jumps[::-1].argmax(axis=0), 0) * (system.order > 2)
+    )

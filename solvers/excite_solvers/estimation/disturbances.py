@@ -27,13 +27,13 @@ class Separated(NamedTuple):
 def separated(estimate: Estimate, wanted: bool) -> Separated:
     system, draws, n = estimate.fit.system, estimate.draws, estimate.fit.system.order
     whole = Separated(system, draws, system, np.zeros(0, dtype=complex))
-    if not wanted or estimate.measures_state or n == 1 or len(draws) >= MOST_DRAWS or not system.K.any():
+    if not wanted or estimate.measures_state or n == 1 or len(draws) >= MOST_DRAWS:
         return whole
     poles, right = np.linalg.eig(system.A)
     if np.linalg.cond(right) > 1e6:
         return whole
     left = np.linalg.inv(right)
-    drive, apart = left @ system.B, poles[:, None] - poles
+    drive, apart = (left @ system.B).astype(complex), poles[:, None] - poles
     coupling = left @ draws[:, :n, :n] @ right / np.where(apart == 0, np.inf, apart)
     changes = left @ draws[:, :n, n:] + coupling @ drive
     energy = np.abs(system.C @ right) ** 2 * np.sum(np.abs(drive) ** 2, axis=1)
@@ -42,7 +42,7 @@ def separated(estimate: Estimate, wanted: bool) -> Separated:
     undriven = np.zeros(n, dtype=bool)
     for k in np.flatnonzero(slight & (poles.imag >= 0)):
         step, rank = _to_zero(drive[[k]], changes[:, [k]])[::2]
-        if p_value(step @ step, rank) > UNDRIVEN_LEVEL:
+        if p_value(float(step @ step), rank) > UNDRIVEN_LEVEL:
             undriven |= (poles == poles[k]) | (poles == poles[k].conjugate())
     if not undriven.any() or undriven.all():
         return whole

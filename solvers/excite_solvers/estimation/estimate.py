@@ -11,7 +11,7 @@ import numpy as np
 from excite_solvers.estimation.dense import inverse_root
 from excite_solvers.estimation.diagnostics import ErrorModel
 from excite_solvers.estimation.likelihood import Fit, Prior, linearise
-from excite_solvers.estimation.search import Candidate
+from excite_solvers.estimation.structure import Candidate
 from excite_solvers.estimation.system import Chart
 from excite_solvers.schema import Floats
 
@@ -79,5 +79,7 @@ def from_likelihood(fit: Fit, chart: Chart, prior: Prior | None = None) -> Estim
     root = noise_correction(fit, chart.size) * root[dynamic]
     directions, placed = chart.directions[:, dynamic], np.eye(constant)[chart.columns[dynamic]]
     std = np.sqrt((directions[:n] ** 2 * np.sum(root**2, axis=1)) @ placed)
-    root = np.linalg.qr(root.T, mode="r").T if len(root) <= MOST_DRAWS else root @ sketch(chart.size)
+    root = (
+        np.asarray(np.linalg.qr(root.T, mode="r")).T if len(root) <= MOST_DRAWS else root @ sketch(chart.size)
+    )
     return Estimate(fit, chart, (directions * root.T[:, None]) @ placed, std, prior=prior)

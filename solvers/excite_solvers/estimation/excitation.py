@@ -90,8 +90,9 @@ def _fault(data: Data, feedthrough: bool | None) -> str | None:
         governed &= (static < EXACT) | ~_external(data, lagged)
     if governed.any() and not feedthrough:
         return (
-            f"Input {data.inputs[int(governed.argmax())]} follows from the outputs alone, as under feedback with "
-            "no excitation, so the data show only the controller. Add a dither or move the set point."
+            f"Input {data.inputs[int(governed.argmax())]} follows from the outputs alone, as under "
+            "feedback with no excitation, so the data show only the controller. Add a dither or move the "
+            "set point."
         )
     return None
 

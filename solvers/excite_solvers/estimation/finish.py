@@ -19,8 +19,8 @@ from excite_solvers.estimation.export import linear_model
 from excite_solvers.estimation.identify import estimate_of, identify, refitted
 from excite_solvers.estimation.likelihood import Fit, evaluate, linearise
 from excite_solvers.estimation.question import Question
-from excite_solvers.estimation.search import Candidate
 from excite_solvers.estimation.simulate import Validation, horizon_for, tracking, validate
+from excite_solvers.estimation.structure import Candidate
 from excite_solvers.estimation.system import System, minimal_chart
 from excite_solvers.estimation.verdict import Assessment, assess, change_finding
 from excite_solvers.record import Record
@@ -145,7 +145,7 @@ def _judged(subject: Candidate, data: Data, reference: Estimate | None) -> Asses
     size = system.order * (system.inputs + 2 * system.outputs)
     if reference is None and size <= 150 and system.order <= 12:
         glance = data.liveliest(_glance(data))
-        nearby = refitted(system, subject.noise, glance, tolerance=size / 4)
+        nearby = refitted(system, subject.noise, glance, steps=1 if glance.rows < data.rows else 10)
         if nearby and (assessment := assess(estimate_of(nearby), None, rows, subject)).verdict == "trusted":
             return assessment
     assessment = assess(reference or _searched(data), None, rows, subject)
@@ -176,7 +176,7 @@ def result(
         and find_feedthrough(data).ambiguous
     ):
         message = (
-            "The model lets an input act within the same tick. Feedback from the outputs would look the same: "
+            "The model lets an input act within the same tick. Feedback would look the same: "
             "if a controller was running, fit with pem and feedthrough=false."
         )
         findings.append(Finding(code="feedthrough", message=message))

@@ -15,9 +15,10 @@ from excite_solvers.estimation.excitation import find_feedthrough, require_excit
 from excite_solvers.estimation.likelihood import Fit, refine, started
 from excite_solvers.estimation.memory import Past
 from excite_solvers.estimation.question import Question
-from excite_solvers.estimation.search import EFFORT, Candidate, Family, Search, tolerance_for, work_per_row
+from excite_solvers.estimation.search import Search
 from excite_solvers.estimation.spikes import screened
 from excite_solvers.estimation.state import fit_state, known_entries, looks_noisy, regress
+from excite_solvers.estimation.structure import EFFORT, Candidate, Family, tolerance_for, work_per_row
 from excite_solvers.estimation.system import System
 from excite_solvers.registry import report_progress
 from excite_solvers.schema import Floats
@@ -89,7 +90,7 @@ def _fit_io(data: Data, question: Question, past: Past) -> Estimate:
         without = Search(search.data, family._replace(direct=np.zeros(m, dtype=bool))).run(
             seed_of(search.best)
         )
-        if without.score(without.best) < search.score(search.best) + 15 + 3 * p * family.direct.sum():
+        if without.bic.score(without.best) < search.bic.score(search.best) + 15 + 3 * p * family.direct.sum():
             search, family = without, without.family
     if search.data is data:
         return estimate_of(search.best, search.rivals)
@@ -105,20 +106,26 @@ def _fit_io(data: Data, question: Question, past: Past) -> Estimate:
     return estimate
 
 
-def refitted(system: System, noise: Floats, data: Data, tolerance: float = 0.0) -> Fit | None:
+def refitted(
+    system: System, noise: Floats, data: Data, tolerance: float = 0.0, steps: int = 30
+) -> Fit | None:
     """The maximum of the likelihood nearest a system, without a change of structure."""
     fit = started(system, data, noise, bool(system.K.any()))
-    steps = int(np.clip(EFFORT / (work_per_row(system) * data.rows), 3, 30))
-    return fit and refine(
-        fit,
-        Family(system.D.any(axis=0)).charted,
-        steps=steps,
-        tolerance=max(tolerance, tolerance_for(system)),
+    steps = min(steps, max(3, int(EFFORT / (work_per_row(system) * data.rows))))
+    return (
+        None
+        if fit is None
+        else refine(
+            fit,
+            Family(system.direct).charted,
+            steps=steps,
+            tolerance=max(tolerance, tolerance_for(system)),
+        )
     )
 
 
 def estimate_of(fit: Fit, rivals: Sequence[Candidate] = ()) -> Estimate:
-    return replace(from_likelihood(*Family(fit.system.D.any(axis=0)).charted(fit)), rivals=rivals)
+    return replace(from_likelihood(*Family(fit.system.direct).charted(fit)), rivals=rivals)
 
 
 def _with_evidence(data: Data, question: Question, past: Past) -> tuple[Estimate | None, Past, bool]:
@@ -162,6 +169,6 @@ def _outgrown(fit: Fit, data: Data, question: Question, past: Past) -> bool:
     """Whether this window alone clearly asks for a larger model, or for another dead time."""
     search = Search(data, family_of(data, question, past.least_order)).run(seed_of(fit))
     return (
-        search.score(search.best) < search.score(fit) - 10
-        and search.cost(search.best) < search.cost(fit) - 20
+        search.bic.score(search.best) < search.bic.score(fit) - 10
+        and search.bic.cost(search.best) < search.bic.cost(fit) - 20
     )

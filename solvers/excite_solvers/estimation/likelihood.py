@@ -107,10 +107,12 @@ def _sweep(
     rows = data.rows / len(data.segments) if len(data.segments) else 0
     stride = max(1, int(min(data.rows * p * size**2 / GRAM_BUDGET, rows * p / (12 * size + 1))))
     gram = np.zeros((size, size + 1))
-    signals = map(np.ascontiguousarray, (data.u, data.y, data.weight, data.segments))
     # One memory layout, or Numba compiles the kernels again.
-    model = map(np.ascontiguousarray, (system.theta, noise, steady))
-    logdet = sweep(*model, *signals, directions, columns, stride, initial, trace, gram)
+    theta, noise, steady, u, y = map(np.ascontiguousarray, (system.theta, noise, steady, data.u, data.y))
+    segments = np.ascontiguousarray(data.segments)
+    logdet = sweep(
+        theta, noise, steady, u, y, data.weight, segments, directions, columns, stride, initial, trace, gram
+    )
     return logdet, gram
 
 

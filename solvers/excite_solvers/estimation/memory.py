@@ -10,8 +10,8 @@ from excite_solvers.estimation.data import Data, Scaling
 from excite_solvers.estimation.diagnostics import ErrorModel
 from excite_solvers.estimation.estimate import Estimate
 from excite_solvers.estimation.likelihood import Prior, evaluate, linearise
-from excite_solvers.estimation.search import Candidate
 from excite_solvers.estimation.state import moments
+from excite_solvers.estimation.structure import Candidate
 from excite_solvers.estimation.system import Chart, System
 from excite_solvers.schema import Floats, Ints
 
@@ -96,7 +96,7 @@ class Past:
         return past.faded(forgetting ** (end - data.rows))
 
     def packed(self) -> Memory:
-        memory = {
+        memory: Memory = {
             "counters": np.array([self.rows, self.changed_at, self.least_order, self.noisy], dtype=np.int64),
             "faults": self.faults,
         }

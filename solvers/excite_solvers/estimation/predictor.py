@@ -63,7 +63,10 @@ class Predictor:
         theta, jacobian = system.theta.copy(), np.zeros((rows * p, self.parameters))
         theta[:, system.constant] = 0
         state = (np.zeros(n), np.zeros((n, self.parameters)), np.zeros((n, n)))
-        noise = map(np.ascontiguousarray, (self.covariance, steady_gains(system, self.covariance)))
+        noise = (
+            np.ascontiguousarray(self.covariance),
+            np.ascontiguousarray(steady_gains(system, self.covariance)),
+        )
         advance(
             theta, *noise, late, y, np.ones(rows), *self.chart, *state, np.zeros((rows, n + 3 * p)), jacobian
         )

@@ -61,7 +61,7 @@ def horizon_for(system: System, rows: int) -> int | None:
 
 
 def tracking(system: System, data: Data) -> Fit:
-    """The fit of a predictor that follows the outputs: the system's own, or else the best for its dynamics."""
+    """The fit of a predictor that follows the outputs: the system's own, or the best for its dynamics."""
     noise = np.eye(system.outputs)
     if system.K.any() and (fit := started(system, data, noise, True)):
         return fit

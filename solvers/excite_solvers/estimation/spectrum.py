@@ -20,7 +20,11 @@ def frequency_grid(
     """Radians per tick, from well below the slowest pole up to Nyquist."""
     every = np.concatenate(poles)
     slowest = np.clip(np.abs(1 - every).min(initial=1), 0.01 / rows, 0.5)
-    parts = [np.geomspace(slowest / 30, np.pi, points), np.linspace(0, np.pi, points // 2)[1:], edges]
+    parts = [
+        np.geomspace(slowest / 30, np.pi, points),
+        np.linspace(0, np.pi, points // 2)[1:],
+        np.array(edges),
+    ]
     width = np.maximum(np.abs(1 - np.abs(every)), 0.01 / rows)
     sharp = np.flatnonzero((every.imag >= 0) & (width < np.minimum(0.25 * np.angle(every), 0.15)))
     sharp = sharp[np.argsort(width[sharp])][: points // 3]

@@ -16,7 +16,7 @@ from excite_solvers.estimation.diagnostics import CHANGE_LEVEL, LEVEL, ErrorMode
 from excite_solvers.estimation.estimate import Estimate, from_likelihood, noise_correction, sketch
 from excite_solvers.estimation.likelihood import Fit, concluded, evaluate, refine, started
 from excite_solvers.estimation.question import Question
-from excite_solvers.estimation.search import EFFORT, tolerance_for, work_per_row
+from excite_solvers.estimation.structure import EFFORT, tolerance_for, work_per_row
 from excite_solvers.estimation.system import Chart, System, entry_chart
 from excite_solvers.schema import Bools, Floats
 
@@ -157,11 +157,12 @@ def _innovations(data: Data) -> Floats:
             spans = basis.clipped(data.segments, first, min(rows.stop, data.rows))
             yield rows, np.column_stack([basis.filtered(poles, signals[rows], spans), seen[rows] > 0])
 
-    gram, cross = 0.0, 0.0
+    size = len(poles) * width + 1
+    gram, cross = np.zeros((size, size)), np.zeros((len(data.outputs), size))
     for rows, past in blocks():
         past *= seen[rows, None]
         gram, cross = gram + past.T @ past, cross + (np.nan_to_num(data.y[rows]).T * seen[rows]) @ past
-    arx = solve(np.asarray(gram), np.asarray(cross))
+    arx = solve(gram, cross)
     return data.y - np.vstack([past @ arx.T for _, past in blocks()])
 
 
@@ -182,7 +183,7 @@ def regress(data: Data, known: Floats, plain: bool, recalled: Floats | None = No
         if dependence.max(initial=0) > 1e12:
             name = (*data.outputs, *data.inputs)[free[dependence.argmax()]]
             raise NotIdentifiableError(
-                f"{name} is constant, or moves in step with other channels, so its own effect cannot be found. "
+                f"{name} is constant, or moves in step with other channels, so its effect cannot be found. "
                 "Add independent excitation, or leave out a channel that repeats others."
             )
     A = theta[:, :n]
@@ -232,8 +233,8 @@ def _solved(gram: Floats, fixed: Floats) -> tuple[Floats, list[Group]]:
 def _spread(squared: Floats, groups: list[Group], noise: Floats, constant: int) -> tuple[Floats, Floats]:
     n, width = len(noise), len(squared)
     half = np.linalg.inv(inverse_root(squared, 1e-14)).T
-    shocks = sketch(n * width, 96 if n <= 16 else 32).reshape(n, -1)
-    shocks = (np.linalg.cholesky(noise) @ shocks).reshape(n, width, -1)
+    signs = sketch(n * width, 96 if n <= 16 else 32).reshape(n, -1)
+    shocks = (np.linalg.cholesky(noise) @ signs).reshape(n, width, -1)
     draws, std = np.zeros((2 * n, width, shocks.shape[2])), np.zeros((n, width))
     for rows, free, root in groups:
         gain = root @ (root.T @ half[free])

@@ -95,6 +95,11 @@ class System:
         every = np.concatenate(zeros)
         return np.asarray(every[every.imag > 0])
 
+    @property
+    def direct(self) -> Bools:
+        """The inputs with feedthrough."""
+        return np.asarray(self.D.any(axis=0))
+
     def copy(self) -> System:
         return System(self.theta.copy(), self.order)
 
@@ -138,7 +143,7 @@ class System:
         spread = max(drift, 1e-10) * np.trace(noise) / len(noise) / max(float(np.sum(self.C**2)), 1e-100)
         P = riccati(self.F, self.C.T @ np.linalg.solve(noise, self.C), spread * np.eye(self.order))
         cross = self.A @ P @ self.C.T + self.K @ noise
-        return self.with_gain(np.linalg.solve(self.C @ P @ self.C.T + noise, cross.T).T)
+        return self.with_gain(np.asarray(np.linalg.solve(self.C @ P @ self.C.T + noise, cross.T).T))
 
 
 class Chart(NamedTuple):

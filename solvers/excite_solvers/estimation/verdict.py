@@ -10,9 +10,9 @@ from excite_solvers.estimation.accuracy import MARGINAL, Accuracy, measure
 from excite_solvers.estimation.diagnostics import LEVEL, change_point, p_value
 from excite_solvers.estimation.disturbances import separated
 from excite_solvers.estimation.estimate import Estimate
-from excite_solvers.estimation.search import Candidate
 from excite_solvers.estimation.spikes import straying
 from excite_solvers.estimation.starts import Growth
+from excite_solvers.estimation.structure import Candidate
 from excite_solvers.estimation.system import System
 from excite_solvers.results import Finding, Verdict
 from excite_solvers.results.linear import ResidualTest
@@ -49,7 +49,7 @@ def assess(
     subject: Candidate | None = None,
     keep_order: bool = False,
 ) -> Assessment:
-    """Judge the estimate, or a ``subject`` by it. ``rows`` is the length of the run, if more than its data."""
+    """Judge the estimate, or a ``subject`` by it. ``rows`` is the run's length, if more than its data's."""
     fit, data = estimate.fit, estimate.fit.data
     rows = rows or float(min(np.diff(data.starts, append=data.rows).max(), 2 * data.weight.sum()))
     own = separated(estimate, wanted=not keep_order)

@@ -16,8 +16,8 @@ from excite_solvers.estimation.estimate import Estimate
 from excite_solvers.estimation.finish import adopted, result, split_of
 from excite_solvers.estimation.identify import identify, refitted
 from excite_solvers.estimation.likelihood import evaluate
-from excite_solvers.estimation.search import Candidate as Subject
 from excite_solvers.estimation.simulate import Validation, horizon_for, validate
+from excite_solvers.estimation.structure import Candidate as Subject
 from excite_solvers.estimation.system import System
 from excite_solvers.estimation.verdict import Assessment, assess
 from excite_solvers.linear import atomic, kernel, subspace
@@ -75,7 +75,8 @@ def auto(record: Record, params: Structure) -> LinearResult:
             for each in entries
         ]
         validation, findings = chosen.validation, []
-        if estimate.fit.system.K.any() and (drifting := _drifting(chosen, data)):
+        coloured = estimate.fit.system.K.any() or assessment.system.order < estimate.fit.system.order
+        if coloured and (drifting := _drifting(chosen, data)):
             system, validation = _rezeroed(system, data), drifting
             message = "The outputs drift during the record, so the offsets are those of its last part."
             findings.append(Finding(code="drift", message=message))
@@ -119,7 +120,7 @@ def _challengers(
 
     def by_output_error(data: Data) -> System | None:
         fit = refitted(system.stabilised(), estimate.fit.noise, data.liveliest(CHALLENGER_ROWS), tolerance=1)
-        return fit and fit.system
+        return fit.system if fit else None
 
     yield "subspace", partial(by, subspace)
     if stable and paths <= 32:
@@ -155,7 +156,7 @@ def _finalists(
         system = _attempt(entry.fitter, data) if entry.fitter else assessment.system
         if system and system.radius > 1 and not (_unstable(assessment) or (sound and entry is entries[0])):
             continue
-        # Fitting again can end elsewhere. Having now seen the held-out rows, it must not do much worse on them.
+        # Fitting again can end elsewhere. Having seen the held-out rows, it must not do much worse on them.
         if system and not (sound and entry is entries[0]):
             again = validate(system, data, split_of(data), entry.validation.horizon).fit
             if again is None or 100 - again > 1.5 * (100 - _fit(entry)) + 0.1:

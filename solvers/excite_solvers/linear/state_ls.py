@@ -30,7 +30,7 @@ class Params(Strict):
     )
     sensors: Literal["auto", "clean", "noisy"] = Field(
         default="auto",
-        description="clean: plain least squares. noisy: maximum likelihood, which sensor noise does not bias.",
+        description="clean: plain least squares. noisy: maximum likelihood, unbiased by sensor noise.",
     )
 
 
