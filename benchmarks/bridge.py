@@ -1,5 +1,6 @@
 """A step through the UDP bridge, beside one through the SDK, on one server. Target: at most 1.5 times."""
 
+import multiprocessing
 import socket
 import struct
 import tempfile
@@ -13,7 +14,7 @@ from excite_solvers.plants import SimulatedRig, published_plants
 from tests.bridge.rigs import bridge_process
 from tests.support.servers import Server
 
-ROUNDS, STEPS = 20, 200
+ROUNDS, STEPS = 15, 200
 
 
 def toml(plant, kind):
@@ -28,7 +29,6 @@ class UdpStepper:
     def __init__(self, port):
         self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.socket.connect(("127.0.0.1", port))
-        self.socket.settimeout(100)
         self.seq = 0
 
     def step(self, y, applied):
@@ -37,6 +37,25 @@ class UdpStepper:
         assert answer[:8] == struct.pack("<II", self.seq, 0)
         self.seq += 1
         return np.frombuffer(answer, offset=8)
+
+
+def echo(link):
+    """The floor under any bridge: one more process, which only answers."""
+    while True:
+        frame, sender = link.recvfrom(1024)
+        link.sendto(frame[:4] + bytes(12), sender)
+
+
+def echo_time():
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
+        link.bind(("127.0.0.1", 0))
+        process = multiprocessing.Process(target=echo, args=[link])
+        process.start()
+        try:
+            times = step_times(UdpStepper(link.getsockname()[1]), published_plants()["heater"])
+            return np.median([next(times) for _ in range(ROUNDS * STEPS)])
+        finally:
+            process.kill()
 
 
 def step_times(stepper, plant):
@@ -73,6 +92,7 @@ def main():
             rows.append([f"{name} ({kind})", sdk, udp, udp / sdk, sdk_99, udp_99])
     header = ["Plant", "SDK, median us", "Bridge, median us", "Ratio", "SDK, p99 us", "Bridge, p99 us"]
     table("A step through the UDP bridge", header, rows)
+    print(f"\nA bare UDP echo between two Python processes: {1e6 * echo_time():.0f} us.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import struct
 
 import numpy as np
@@ -126,6 +127,13 @@ def test_an_overflowed_measurement_is_a_missing_value(start):
     assert np.isnan(running.session.samples().y[3, 0])
 
 
+def test_an_overflow_toward_a_limit_trips_it(start):
+    rig = UdpRig(start(outputs=[{"name": "y", "max": 1000}]).port.port)
+    rig.run(3)
+    rig.y = np.inf
+    assert rig.tick() != RUNNING
+
+
 def test_only_the_first_sound_sender_is_answered(start):
     running = start()
     rig, stranger = UdpRig(running.port.port), UdpRig(running.port.port)
@@ -213,6 +221,27 @@ def test_a_rig_that_falls_silent_ends_the_session(start):
     UdpRig(running.port.port).run(1)
     running.wait()
     assert "silent" in running.session.status().reason
+
+
+def test_a_reply_that_the_rig_did_not_wait_for_is_held_and_logged_as_held(start, server):
+    running = start(dt=0.01, timing=QUICK, planner={"kind": "random"})
+    rig = UdpRig(running.port.port, sends_applied=False)
+    rig.run(5)
+    os.kill(server.pid, signal.SIGSTOP)
+    try:
+        rig.send(rig.frame())
+        rig.advance()
+        rig.send(rig.frame())
+        assert rig.answer() == (5, RUNNING, rig.u)
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
+    _, _, rig.u = rig.answer()
+    rig.advance()
+    rig.run(3)
+    log = running.session.samples()
+    assert log.u[:-1, 0].tolist() == rig.inputs[1:-1]
+    assert log.reply[5, 0] != log.u[5, 0]
+    assert np.abs(np.diff(rig.inputs)).max() <= 0.25 + 1e-9
 
 
 def test_the_server_going_away_holds_and_then_ramps(start, start_server):

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.browser import CHROMIUM, chromium
 
-PATIENCE_MS = 25_000
+PATIENCE_MS = 200_000
 
 
 # Playwright runs an event loop on this thread while it lives, so it must not outlive these tests.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from math import nan
+from math import copysign, hypot, nan
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from excite_solvers.config import SessionConfig
+from excite_solvers.config import Output, SessionConfig
 from excite_solvers.schema import LARGEST_VALUE
 
 STATE_CODES = {"running": 0, "stopping": 1, "finished": 2, "aborted": 3}
@@ -36,11 +36,12 @@ class FrameFormat:
     ) -> None:
         order = {"little": "<", "big": ">"}[byte_order]
         value = {"float64": "d", "float32": "f"}[values]
-        self._outputs, inputs = len(config.outputs), len(config.inputs)
-        layouts = (struct.Struct(f"{order}I{self._outputs + extra}{value}") for extra in (0, inputs))
+        self._outputs, inputs = config.outputs, len(config.inputs)
+        layouts = (struct.Struct(f"{order}I{len(self._outputs) + extra}{value}") for extra in (0, inputs))
         self._requests = {layout.size: layout for layout in layouts}
         self._answer = struct.Struct(f"{order}II{inputs}{value}")
-        self._ranges = [(_inward(c.min, c.max, values), _inward(c.max, c.min, values)) for c in config.inputs]
+        self._lows = [_inward(channel.min, channel.max, values) for channel in config.inputs]
+        self._highs = [_inward(channel.max, channel.min, values) for channel in config.inputs]
         self.request_sizes = tuple(self._requests)
         self.answer_size = self._answer.size
         self.description = (
@@ -53,14 +54,22 @@ class FrameFormat:
         if layout is None:
             raise CorruptFrameError(f"it has {len(payload)} bytes, and a frame has {self.description}")
         seq, *values = layout.unpack(payload)
-        y, applied = values[: self._outputs], values[self._outputs :]
-        if not all(abs(value) <= LARGEST_VALUE for value in applied):
-            raise CorruptFrameError("an applied value is not a finite number")
-        return Frame(seq, [value if abs(value) <= LARGEST_VALUE else nan for value in y], applied or None)
+        y, applied = values[: len(self._outputs)], values[len(self._outputs) :]
+        if not hypot(*values) <= LARGEST_VALUE:
+            if not all(abs(value) <= LARGEST_VALUE for value in applied):
+                raise CorruptFrameError("an applied value is not a finite number")
+            y = list(map(_storable, y, self._outputs))
+        return Frame(seq, y, applied or None)
 
     def pack(self, seq: int, state: str, u: Sequence[float]) -> bytes:
-        inside = (min(max(value, low), high) for value, (low, high) in zip(u, self._ranges, strict=True))
-        return self._answer.pack(seq, STATE_CODES[state], *inside)
+        return self._answer.pack(seq, STATE_CODES[state], *map(min, map(max, u, self._lows), self._highs))
+
+
+def _storable(value: float, output: Output) -> float:
+    """An overflow toward a limit must still trip it. Any other is a missing value."""
+    if not abs(value) > LARGEST_VALUE:
+        return value
+    return nan if (output.max if value > 0 else output.min) is None else copysign(LARGEST_VALUE, value)
 
 
 def _inward(limit: float, other: float, values: str) -> float:
@@ -69,5 +78,5 @@ def _inward(limit: float, other: float, values: str) -> float:
     largest = float(np.finfo(kind).max)
     rounded = kind(min(max(limit, -largest), largest))
     if (float(rounded) - limit) * (other - limit) < 0:
-        rounded = np.nextafter(rounded, kind(np.copysign(np.inf, other - limit)))
+        rounded = np.nextafter(rounded, kind(copysign(np.inf, other - limit)))
     return float(rounded)

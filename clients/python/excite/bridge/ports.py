@@ -60,7 +60,7 @@ class UdpPort:
                 f"Cannot listen on {host}:{port}: {error.strerror}. Give a free port on an address of "
                 "this computer, the one that the rig sends to."
             ) from None
-        self._socket.setblocking(False)
+        self._socket.settimeout(POLL_S)
         self.port: int = self._socket.getsockname()[1]
         self.name = f"udp {host}:{self.port}"
         self.ignored = 0
@@ -68,11 +68,11 @@ class UdpPort:
         self._rig: Any = None
 
     def receive(self, wait: bool) -> bytes | None:
-        if not readable(self._socket, POLL_S if wait else 0):
+        if not (wait or readable(self._socket, 0)):
             return None
         try:
             payload, sender = self._socket.recvfrom(65535)
-        except (BlockingIOError, ConnectionResetError):  # Windows reports an unheard answer here.
+        except (TimeoutError, ConnectionResetError):  # Windows reports an unheard answer here.
             return None
         if self._rig not in (None, sender) or (self._hosts and sender[0] not in self._hosts):
             if not self.ignored:
@@ -87,8 +87,10 @@ class UdpPort:
         log.info("The rig is %s:%d.", *self._rig[:2])
 
     def send(self, payload: bytes) -> None:
-        with contextlib.suppress(OSError):
+        try:  # noqa: SIM105 (suppress would cost every step a microsecond or two)
             self._socket.sendto(payload, self._rig)
+        except OSError:
+            pass
 
     def close(self) -> None:
         self._socket.close()

@@ -18,6 +18,8 @@ from excite_solvers.errors import Error
 
 log = logging.getLogger("excite.bridge")
 
+# How often to look at the rig while a reply is due. Shorter timers slow every step on a virtual machine.
+_GLANCE_S = 0.01
 _MOST_FRAMES_AT_ONCE = 256  # So that a flood cannot keep the bridge from answering.
 
 
@@ -120,16 +122,19 @@ class Bridge:
         self._rules.abort(error)
 
     def _serve(self) -> None:
+        if not self._unanswered and (payload := self._port.receive(wait=True)) is not None:
+            self._take(payload)
         if not self._unanswered:
-            if (payload := self._port.receive(wait=True)) is not None:
-                self._take(payload)
             return
         tick, arrived, frame = self._unanswered.popleft()
-        self._count_slew_from(frame.applied)
         reply = None
-        if not (self.error or self._rules.done):
+        if self._rules.error or self._rules.done:
+            self._count_slew_from(frame.applied)
+        else:
             try:
-                reply = self._ask(tick, arrived, frame)
+                self._post(tick, frame)
+                self._count_slew_from(frame.applied)  # While the server works.
+                reply = self._await_reply(tick, arrived, frame)
             except PortError:
                 raise
             except Error as error:
@@ -147,24 +152,29 @@ class Bridge:
         if self._ramp_setbacks <= NEAR:  # A stuck actuator must not keep the ramp from ending.
             self._rules.u = np.array(applied)
 
-    def _ask(self, tick: int, arrived: float, frame: Frame) -> Reply | None:
-        """The server's reply, unless it is late: the rig, not a timer, shows when that is."""
-        config, ticks = self._config, self._ticks
+    def _post(self, tick: int, frame: Frame) -> None:
         applied = frame.applied
-        if applied is None and config.mode == "direct" and 0 < tick == self._answered + 1:
+        if applied is None and self._config.mode == "direct" and 0 < tick == self._answered + 1:
             applied = self._rules.applied(tick).tolist()  # The server does not know what was held.
         self._session.post_step(tick, frame.y, applied)
+
+    def _await_reply(self, tick: int, arrived: float, frame: Frame) -> Reply | None:
+        """The server's reply, unless it is late: the rig, not a timer, shows when that is."""
+        dt = self._config.dt
         while True:
-            reply = self._session.collect(tick, time.perf_counter() + min(config.dt / 4, 0.02))
+            glance = min(dt / 2, _GLANCE_S) if self._unanswered else _GLANCE_S
+            reply = self._session.collect(tick, time.perf_counter() + glance)
+            if reply and frame.applied:
+                return reply  # Late or not, this rig will say what acted.
             for _ in range(_MOST_FRAMES_AT_ONCE):
                 if (payload := self._port.receive(wait=False)) is None:
                     break
                 self._take(payload, busy=True)
-            moved_on = ticks.tick > tick + config.delay
-            if reply and (frame.applied or not moved_on):
+            moved_on = self._ticks.tick > tick + self._config.delay
+            if reply and not moved_on:
                 return reply
             waited = time.perf_counter() - arrived
-            if reply or self._stops or waited > (0.9 * config.dt if moved_on else self._patience):
+            if reply or self._stops or waited > (dt / 2 if moved_on else self._patience):
                 self.counts["answered late"] += 1
                 return None
 
