@@ -62,7 +62,8 @@ class Experiment:
 
     def step(self, seq: int, y: Any, applied: Any = None, writer: str | None = None) -> Reply:
         """Take the outputs measured at tick ``seq``, and answer with the input for ``seq + delay``."""
-        if seq == self.next_seq < self._quiet_until and writer == self.writer and self._fill(y, applied):
+        in_turn = type(seq) is int and seq == self.next_seq < self._quiet_until and writer == self.writer
+        if in_turn and self._fill(y, applied):
             fault = ticks.step(*self._engine.handles, seq, True)
             if fault == FINE:
                 self.samples += 1
@@ -119,15 +120,19 @@ class Experiment:
         self._close(Entry(BLOCK, self.state, seq, start, y, u, before, inputs, note).encode())
         return Reply(seq, inputs, self.state, start, self._last)
 
-    def stop(self, reason: str = "stopped on request") -> bytes | None:
-        """End the run. Returns the entry to store, if it was still running."""
-        if self._ending:
+    def stop(self, reason: str = "stopped on request", abandoned: bool = False) -> bytes | None:
+        """End the run. Returns the entry to store, if that changed anything.
+
+        ``abandoned`` says that the rig gave up and has come to rest by itself, so no ramp is left to do.
+        """
+        if self._over or (self._ending and not abandoned):
             return None
         note: dict[str, Any] = {}
-        self._end(note, "finished", reason)
-        limits = self._limits
+        if not self._ending:
+            self._end(note, "aborted" if abandoned else "finished", reason)
         may_act = self._engine.issued(self.next_seq - 1, self._engine.issued_until)
-        self.state = "stopping" if (np.abs(may_act - limits.rest) > limits.max_step).any() else "finished"
+        ramps = not abandoned and (np.abs(may_act - self._limits.rest) > self._limits.max_step).any()
+        self.state = "stopping" if ramps else str(self._ending)
         return Entry.event(self.state, note).encode()
 
     def take_over(self, writer: str | None) -> bytes | None:

@@ -26,7 +26,7 @@ def checked_count(key: str, value: Any, most: int) -> int:
 
 
 def checked_row(key: str, value: Any, channels: Sequence[Input | Output]) -> Floats:
-    row = np.atleast_1d(_numbers(key, value))
+    row = np.atleast_1d(_numbers(key, [] if value is None else value))
     if row.shape != (len(channels),):
         raise InvalidInputError(f"{key} must hold {_each(channels)}; it has shape {row.shape}.")
     return _in_range(key, row, channels)

@@ -76,8 +76,6 @@ def _analyse(evidence: Evidence, retire: int) -> Analysis:
     config = evidence.config
     m, p = len(config.inputs), len(config.outputs)
     u, y = (np.array(part) for part in np.split(evidence.window, [m, m + p], axis=1)[:2])
-    if len(u) > 1:
-        u[-1] = u[-2]  # Not known yet, and it has moved nothing: it is no gap.
     known_A, known_B = known_entries(config)
     question = Question(
         kind=config.model.kind,

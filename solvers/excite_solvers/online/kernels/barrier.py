@@ -10,6 +10,7 @@ from excite_solvers.online.kernels.compiler import kernel
 from excite_solvers.online.kernels.outlook import standard_error
 from excite_solvers.online.kernels.quadratic import farthest_along, value_at
 from excite_solvers.online.kernels.rls import assign, dot
+from excite_solvers.online.kernels.soft_start import PROBE_USAGE, room_toward
 from excite_solvers.online.kernels.state import GREEDY, Model, Rig
 from excite_solvers.schema import Floats
 
@@ -18,7 +19,8 @@ MODEL_ERRORS = 3.0
 ANSWERED_AFTER = 8
 # What cannot be kept, such as a margin around a rig that rests on its limit, may worsen by this much.
 TOLERANCE = 1e-3
-SURE = 0.15
+SURE = 0.15  # The doubt, as a share of the range, up to which a prediction is acted on.
+NEAR_HORIZONS = 16
 SLIDES = 2
 TOP = 0.985  # Of the room, however good the model.
 
@@ -169,6 +171,21 @@ def _remove(direction: Floats, vector: Floats) -> None:
     share = dot(direction, vector) / dot(direction, direction)
     for i in range(len(vector)):
         vector[i] -= share * direction[i]
+
+
+@kernel
+def tame_probe(rig: Rig, model: Model, x: Floats) -> None:
+    """Shrink a probe toward rest if the model, doubt aside, expects it to move an output far at once."""
+    share = 1.0
+    for n, o in enumerate(rig.limited):
+        for k in range(NEAR_HORIZONS):
+            effect = 0.0
+            for i in range(len(x)):
+                effect += model.outlook[k, n, 0, model.command_at + i] * (rig.center[i] + x[i] - rig.rest[i])
+            allowed = 0.5 * PROBE_USAGE * room_toward(rig, o, rig.sensors[o].level + effect)
+            share = min(share, max(allowed, 0.0) / abs(effect)) if effect != 0 else share
+    for i in range(len(x)):
+        x[i] += (1 - share) * (rig.rest[i] - rig.center[i] - x[i])
 
 
 @kernel

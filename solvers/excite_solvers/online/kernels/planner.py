@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from excite_solvers.online.kernels.barrier import keep_inside
+from excite_solvers.online.kernels.barrier import keep_inside, tame_probe
 from excite_solvers.online.kernels.compiler import kernel
 from excite_solvers.online.kernels.dynamics import drive, respond
 from excite_solvers.online.kernels.greedy import greedy
@@ -162,6 +162,8 @@ def _choose(
     # A poor model's wide margins would allow no input, and so never improve.
     if not ready or (not safe and now.usage < PROBE_USAGE):
         _open_loop(rig, tick, now.probe, x)
+        if ready:
+            tame_probe(rig, model, x)
     confine(rig, previous, x, u)
 
 

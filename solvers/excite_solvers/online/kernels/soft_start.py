@@ -28,7 +28,7 @@ def _unproven_amplitude(ticks: int) -> float:
 
 
 @kernel
-def _room(rig: Rig, output: int, y: float) -> float:
+def room_toward(rig: Rig, output: int, y: float) -> float:
     """From the output's usual level to the limit on the side of ``y``."""
     level = rig.sensors[output].level
     return rig.y_high[output] - level if y > level else level - rig.y_low[output]
@@ -49,7 +49,7 @@ def _audit(rig: Rig, model: Model, command: Floats, y: Floats) -> float:
             # A prediction that runs away from a calm rig only makes the plan timid.
             error = min(error, abs(y[o] - rig.sensors[o].level))
             if error > 0:
-                worst = max(worst, error / max(_room(rig, o, y[o]), error))
+                worst = max(worst, error / max(room_toward(rig, o, y[o]), error))
         shift(model, w)
         now.audited = (now.audited + 1) % (model.horizons[0] + model.reach // 4)
     if now.audited == 0 and now.ready and now.skip == 0:
@@ -66,7 +66,7 @@ def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
     for o in rig.limited:
         swing = abs(y[o] - rig.sensors[o].level)
         if not math.isnan(swing) and swing > 0:
-            usage = max(usage, swing / max(_room(rig, o, y[o]), swing))
+            usage = max(usage, swing / max(room_toward(rig, o, y[o]), swing))
     for i in range(len(command)):
         full = max(rig.span_high[i] - rig.rest[i], rig.rest[i] - rig.span_low[i])
         amplitude = max(amplitude, abs(command[i] - rig.rest[i]) / full)
@@ -83,7 +83,10 @@ def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
 
     # Growth counts from the inputs whose effect has been measured, which allows for delay and for blocks.
     unproven = _unproven_amplitude(now.observed)
-    now.probe = min(unproven, now.amplitude * min(3.0, PROBE_USAGE / max(now.usage, 1e-9)))
+    # Only probes prove a larger probe: a planned input may be large because it is one that does little.
+    probing = 0.4 * now.probe <= amplitude <= 1.1 * now.probe
+    grown = now.probe * (1.5 if not ready else 1.05 if probing else 1.0)
+    now.probe = min(grown, unproven, now.amplitude * min(3.0, PROBE_USAGE / max(now.usage, 1e-9)))
     for i in range(len(command)):
         actuator = rig.actuators[i]
         if now.mistrust > MISTRUSTED:
