@@ -69,6 +69,7 @@ SAVED = {
     "a spacer after each row": CLEAN.replace("\n", "\n,,\n"),
     "chart export": CLEAN.replace("time", "Time (s) - Plot 0"),
     "wrapped headings": '"time\n(s)","power\n(W)",speed\n' + BODY,
+    "per cent": "time,power,speed\n" + BODY.replace("\n", "%\n"),
     "totals": CLEAN + "\nTotal,1,2\nMean,3,4\n",
     "footer": CLEAN + "End of log\n",
     "notes on some rows": "time,power,speed,note\n" + BODY.replace("\n", ",a, b\n", 3),
@@ -139,6 +140,11 @@ def test_a_given_sample_time_wins_and_the_difference_is_reported(save):
     assert (record.dt, record.samples, codes(record)) == (0.0005, ROWS, ["sample_time_overridden"])
 
 
+def test_short_names_below_a_title_are_not_taken_for_units(save):
+    listed = list_columns(save("Test of motor\nt u y\n" + BODY.replace(",", " ")))
+    assert [column.name for column in listed.columns] == ["t", "u", "y"]
+
+
 def test_columns_by_number_or_in_one_string(save):
     assert read_record(save(BODY), 1, "2", time=0).dt == 0.5
     assert read_record(save(CLEAN), outputs="speed, POWER").outputs == ("speed", "power")
@@ -190,6 +196,7 @@ def test_several_files_are_several_runs_of_one_sample_time(save, tmp_path):
     ("text", "cause", "remedy"),
     [
         ("u;y\n1;1,234\n2;2,500\n", "--decimal", {"decimal": ","}),
+        ("y\n1,5\n2,25\n", "--decimal", {"decimal": ","}),
         ("time,y\n10:01,1\n10:02,2\n10:03,3\n", "--dt", {"dt": 60}),
         ("time,y\n45356.993056,1\n45356.993403,2\n45356.993750,3\n", "spreadsheet's days", {"dt": 30}),
         ("time,y\nnoon,1\nlater,2\nevening,3\n", "no known form", {"dt": 1}),

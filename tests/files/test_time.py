@@ -101,3 +101,13 @@ def test_rows_out_of_order_or_repeated(read, order, code):
 def test_a_restart_or_a_long_pause_begins_a_run(read, time):
     record, codes = read(time, ROWS)
     assert ([len(run.y) for run in record.runs], record.dt, codes) == ([500] * 4, 0.1, ["several_runs"])
+
+
+def test_an_event_log_holds_its_inputs_between_their_rows(read):
+    time = np.r_[ROWS * 0.01, 0, 5.003]
+    y, u = np.r_[ROWS, np.nan, np.nan], np.r_[ROWS * np.nan, 1, 11]
+    order = np.argsort(time, kind="stable")
+    record, codes = read(time[order], y[order], u[order])
+    ((u, y),) = record.runs
+    assert (record.dt, y[:, 0].tolist(), codes) == (0.01, ROWS.tolist(), ["resampled"])
+    assert u[:, 0] == pytest.approx([1] * 500 + [8] + [11] * 1499)

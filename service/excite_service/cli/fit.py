@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import json
 from pathlib import Path
@@ -64,6 +65,7 @@ def fit(
     """
     if show_help and not method:
         return click.echo(click.get_current_context().get_help())
+    gc.set_threshold(100_000)  # Loading the solvers makes many objects that last, and no garbage.
     from excite import export, plots
     from excite.files import read_record
     from excite_solvers.registry import all_methods, find_method

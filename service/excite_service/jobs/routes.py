@@ -27,7 +27,8 @@ router = APIRouter(prefix="/v1", lifespan=lifespan)
 router.include_router(datasets.router)
 
 MAX_SUBMISSION_BYTES = 2**19
-_PIECE_BYTES = 2**16
+# A large result goes out at about 60 MB/s, which leaves the event loop to the rigs nearly all the time.
+_PIECE_BYTES, _PAUSE_SECONDS = 2**17, 0.002
 
 
 @router.get("/methods", response_model=MethodPage, tags=["jobs"])
@@ -118,7 +119,7 @@ def _stream(*parts: bytes) -> Response:
         for part in parts:
             for start in range(0, len(part), _PIECE_BYTES):
                 yield part[start : start + _PIECE_BYTES]
-                await asyncio.sleep(0)
+                await asyncio.sleep(_PAUSE_SECONDS)
 
     return StreamingResponse(pieces(), headers={"Content-Length": str(size)}, media_type="application/json")
 

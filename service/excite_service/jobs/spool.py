@@ -21,6 +21,7 @@ from excite_service.store.sqlite import DISK_RESERVE
 MAX_UPLOADS = 8
 _PREFIX = "excite-upload-"
 _BATCH_BYTES = 2**20
+_FAST_PIECE_BYTES = 2**16
 _SILENCE_SECONDS = 60
 
 
@@ -66,6 +67,8 @@ class Spool:
                 if sum(map(len, batch)) >= _BATCH_BYTES or len(batch) >= 100:
                     await asyncio.to_thread(self._write, file, batch)
                     batch = []
+                if len(piece) >= _FAST_PIECE_BYTES:
+                    await asyncio.sleep(0.001)  # A fast link would otherwise keep the rigs' event loop busy.
                 silence.reschedule(asyncio.get_running_loop().time() + _SILENCE_SECONDS)
         await asyncio.to_thread(self._write, file, batch)
 

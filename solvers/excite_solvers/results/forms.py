@@ -154,4 +154,5 @@ def _polynomial(coefficients: Floats, variable: str) -> str:
         size = "" if abs(value) == 1 and factor else f"{abs(value):.7g}"
         if value:
             terms.append(f"{'-' if value < 0 else '+'} {size} {factor}".replace("  ", " ").rstrip())
-    return " ".join(terms).removeprefix("+ ") or "0"
+    text = " ".join(terms)
+    return "-" + text[2:] if text.startswith("-") else text[2:] or "0"

@@ -20,6 +20,7 @@ from excite_solvers.schema import Floats
 _OVERLOAD = 9e37
 # Sample times that differ by less than this share are the same.
 _SAME_DT = 0.01
+_FEW_COMPLETE_ROWS = 0.2
 
 Key = str | int
 
@@ -33,6 +34,9 @@ def assemble(
     signals = [_load(column) for column in chosen]
     findings = [*table.findings, *(finding for signal in signals for finding in signal.findings)]
     clock = find_clock(table, chosen, signals[0], time)
+    if clock and not table.restarts and _is_event_log(clock, signals):
+        signals = [_own_rows(signal, clock.stamps) for signal in signals]
+        clock = clock._replace(stamps=signals[0].stamps)  # type: ignore[arg-type]
     grid, found = find_timing(table, signals[0], clock, dt)
     if found is None and dt is None:
         unread_time(table)
@@ -107,6 +111,21 @@ def find_clock(table: Table, chosen: list[Column], leader: Signal, time: Key | N
     if rows < 2 or leader.dt not in (None, 1.0):
         return None
     return guess_clock(table, chosen, rows)
+
+
+def _is_event_log(clock: Clock, signals: list[Signal]) -> bool:
+    """Whether a row holds only the channels that had news at its time, as a bus logger's export does."""
+    if clock.tick or any(
+        each.stamps is not None or len(each.values) != len(clock.stamps) for each in signals
+    ):
+        return False
+    complete = np.logical_and.reduce([~np.isnan(signal.values) for signal in signals])
+    return bool(complete.mean() < _FEW_COMPLETE_ROWS and (np.diff(clock.stamps) >= 0).all())
+
+
+def _own_rows(signal: Signal, stamps: Floats) -> Signal:
+    present = ~np.isnan(signal.values)
+    return signal._replace(values=signal.values[present], stamps=stamps[present])
 
 
 def find_timing(

@@ -31,6 +31,7 @@ _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\0": None}
 
 def _tidy(cell: str) -> str:
     cell = unicodedata.normalize("NFKC", cell[:400]).translate(_SIGNS).strip().lower()
+    cell = cell[:-1].rstrip() if cell.endswith("%") and len(cell) > 1 else cell
     if cell.startswith("(") and cell.endswith(")"):
         return "-" + cell[1:-1]
     return "-" + cell[:-1] if cell.endswith("-") else cell

@@ -25,8 +25,8 @@ DATE_THEN_TIME = r"([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}) +([0-9]{1,2}:)", r
 _HEAD_CHARACTERS = 2**20
 _SAMPLE_CELLS = 600
 _UNIT = re.compile(
-    r"[\[(].*[\])]|.{0,3}|.*[/%°^].*|(?:milli|micro)?(?:sec(?:ond)?|volt|amp(?:ere)?|watt)s?|deg.*|sequence",
-    re.IGNORECASE,
+    r"[\[(].*[\])]|.*[/%°^].*|-*|[nuµμmckM]?(?:[smghlVAWNKCFJ]|Hz|Pa|Nm|bar|rad|Ohm)|min|rpm|RPM|psi|ppm|dB"
+    r"|(?i:(?:milli|micro)?(?:sec(?:ond)?|volt|amp(?:ere)?|watt|newton|count)s?|deg.*|sequence)"
 )
 
 CellKind = Literal["number", "time", "missing", "text"]
@@ -69,13 +69,13 @@ def split(line: str, separator: str) -> list[str]:
         return []
 
 
-def find_layout(text: str) -> Layout:
+def find_layout(text: str, decimal: str | None = None) -> Layout:
     lines = list(islice(io.StringIO(text[:_HEAD_CHARACTERS]), HEAD_LINES))
     if len(lines) > 1 and not lines[-1].endswith("\n") and len(text) > _HEAD_CHARACTERS:
         lines.pop()
     lines = _joined(lines)
     sample = _sample(lines)
-    separator = _separator(sample)
+    separator = _separator(sample, decimal)
     body = [row for row in (split(line, separator) for line in sample) if any(map(_is_data, row))]
     if not body:
         raise UnreadableFileError(
@@ -129,7 +129,7 @@ def _sample(lines: list[str]) -> list[str]:
     return lines[:: max(1, len(lines) // count)]
 
 
-def _separator(sample: list[str]) -> str:
+def _separator(sample: list[str], decimal: str | None) -> str:
     """The one that leaves the most digits inside cells that are numbers or stamps."""
 
     def score(separator: str) -> float:
@@ -139,8 +139,10 @@ def _separator(sample: list[str]) -> str:
         # Commas and spaces also occur inside numbers and notes.
         return digits * {",": 0.8, SPACES: 0.7}.get(separator, 1)
 
-    best = max(["\t", ";", "|", ",", SPACES], key=score)
-    return best if score(best) or not any("," in line for line in sample) else ","
+    # Decimal commas can only lie between separating commas if they are quoted.
+    commas = decimal != "," or any('"' in line for line in sample)
+    best = max(["\t", ";", "|", *[","] * commas, SPACES], key=score)
+    return "," if commas and not score(best) and any("," in line for line in sample) else best
 
 
 def _column_kind(cells: list[str]) -> CellKind:
@@ -200,7 +202,8 @@ def _header_rows(above: list[str], separator: str, data: list[int], width: int) 
 
 
 def _is_units(row: list[str], data: list[int]) -> bool:
-    return 2 * sum(bool(_UNIT.fullmatch(row[index])) for index in data) > len(data)
+    units = sum(bool(_UNIT.fullmatch(row[index])) for index in data)
+    return 2 * units > len(data) or 2 * units == len(data) > 2
 
 
 def _refuse_split_numbers(names: list[str], body: list[list[str]], data: list[int]) -> None:
@@ -208,7 +211,8 @@ def _refuse_split_numbers(names: list[str], body: list[list[str]], data: list[in
     if whole and 0 < len(names) <= data[-1] <= 2 * len(names) and not any(map(_is_data, names)):
         raise UnreadableFileError(
             f"The header has {len(names)} names but the rows have {data[-1] + 1} cells, so commas seem to "
-            "be both the separator and the decimal mark. Save the file with semicolons or decimal points."
+            "be both the separator and the decimal mark. Save the file with semicolons or decimal points; "
+            "for a single column, give --decimal ,"
         )
 
 

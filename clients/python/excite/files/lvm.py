@@ -86,10 +86,8 @@ def _segments(text: str, separator: str) -> tuple[list[dict[str, Any]], list[str
         bodies.append(body.partition("\n")[2])
     try:
         read = lvm_read.read_lines(lines, separator)
-    except (SyntaxError, ValueError):
-        raise UnreadableFileError(
-            "A segment's header is damaged: its counts or times are no numbers."
-        ) from None
+    except (SyntaxError, ValueError, KeyError, TypeError):
+        raise UnreadableFileError("A segment's header is damaged or incomplete.") from None
     segments = [read[index] for index in range(read["Segments"])]
     for segment, names in zip(segments, pieces[::2], strict=True):
         segment["names"] = [name.strip() for name in names.split(separator)]

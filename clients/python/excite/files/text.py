@@ -20,7 +20,7 @@ from excite.files.table import Column, Signal, Table
 @contextmanager
 def open_table(path: Path, options: TextOptions) -> Iterator[Table]:
     text = options.decode(path)
-    layout = find_layout(text)
+    layout = find_layout(text, options.decimal)
     body = text[layout.offset :].encode()
     del text
     data = [index for index, kind in enumerate(layout.kinds) if kind in ("number", "time")]

@@ -102,10 +102,15 @@ def _decibels(size: Floats) -> Floats:
 
 
 def poles(axes: Any, title: str, groups: Mapping[str, Complexes]) -> None:
-    circle = np.exp(1j * np.linspace(0, 2 * np.pi, 200))
+    circle = np.exp(1j * np.linspace(-np.pi, np.pi, 2001))
     axes.plot(circle.real, circle.imag, color="0.3", linewidth=0.8)
     for (label, values), marker in zip(groups.items(), "x+1234" * len(groups), strict=False):
         axes.plot(values.real, values.imag, marker, markersize=8, markeredgewidth=1.6, label=label)
+    reach = 1.3 * max((np.abs(values - 1).max(initial=0) for values in groups.values()), default=0)
+    if 0 < reach < 0.3:  # Slow poles would all fall on one spot of the whole circle.
+        axes.set(xlim=(1 - 1.4 * reach, 1 + 0.6 * reach), ylim=(-reach, reach))
+        axes.locator_params(nbins=5)
+        title += ", near 1"
     axes.set(aspect="equal", xlabel="real", ylabel="imaginary")
     axes.set_title(title, loc="left")
     if len(groups) > 1:
