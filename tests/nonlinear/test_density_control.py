@@ -112,6 +112,7 @@ def test_no_certificate_for_a_plant_that_the_input_cannot_move():
     result = fit("density_control", u, 1.05 ** np.arange(40), noise_bound=0.01)
     assert not result.certified
     assert "NOT certified" in result.summary()
+    assert "do not apply" in result.summary()
 
 
 def test_no_certificate_when_the_data_leave_the_highest_term_in_doubt():

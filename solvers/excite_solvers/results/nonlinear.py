@@ -84,7 +84,9 @@ class _Predictor(Result):
         leading = ", ".join(
             f"{value:.4g}" if value.imag else f"{value.real:.4g}" for value in self.eigenvalues[:6]
         )
-        return f"fit over {self.horizon} ticks: {fits}\nleading eigenvalues: {leading}"
+        return _with_findings(
+            [f"fit over {self.horizon} ticks: {fits}", f"leading eigenvalues: {leading}"], self
+        )
 
 
 class EdmdResult(_Predictor):
@@ -221,7 +223,12 @@ class DensityResult(Result):
         for name, constant, row in zip(self.inputs, self.u_rest, self.coefficients, strict=True):
             law = " ".join(f"{value:+.5g} {term}" for value, term in zip(row, terms, strict=True))
             lines.append(f"{name} = {constant:.5g} {law}")
-        return "\n".join(lines)
+        return _with_findings(lines, self)
+
+
+def _with_findings(lines: list[str], result: Result) -> str:
+    notes = [f"  {finding.message}" for finding in result.findings]
+    return "\n".join([*lines, "Findings:", *notes] if notes else lines)
 
 
 def _table(key: str, value: Any, channels: int) -> Floats:

@@ -67,4 +67,6 @@ class SwitchedResult(Result):
         if self.noise_bound is not None:
             verdict = "certified to be" if self.certified else "not all"
             lines.append(f"equation errors {verdict} within {self.noise_bound:.3g}")
+        if self.findings:
+            lines += ["Findings:", *(f"  {finding.message}" for finding in self.findings)]
         return "\n".join(lines)

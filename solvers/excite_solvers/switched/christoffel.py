@@ -38,7 +38,9 @@ def christoffel(record: Record, params: SwitchedParams) -> SwitchedResult:
         x = r @ whitener
         x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), EXACT)
         kernel = Kernel(x, left)
-        seeds = np.argsort(kernel.q)[np.linspace(0, len(r) // 2, _SEEDS).astype(np.int64)]
+        # The origin lies on every hyperplane, so it can seed none.
+        ranked_points = np.argsort(np.where(kernel.q > 0, kernel.q, np.inf))
+        seeds = ranked_points[np.linspace(0, np.count_nonzero(kernel.q) // 2, _SEEDS).astype(np.int64)]
         near = kernel.peaks(seeds) ** 2 >= 4 / kernel.q[seeds]
         normal, gaps = _concentrate(
             r, fit_groups([r[rows] for rows in near.T], points.noisy), points.noisy, left
