@@ -61,6 +61,14 @@ def test_from_a_dropped_file_to_a_comparison(page, server, client):
     assert page.locator("main img").count() == 0
 
 
+def test_a_column_can_be_marked_as_the_time(page, server, client):
+    page.goto(f"{server.url}/#/jobs")
+    drop(page, "log.csv", "when,a,b\n" + "".join(f"{k / 4},{k % 3},{k % 7}\n" for k in range(50)))
+    for name, role in {"when": "time", "a": "input", "b": "output"}.items():
+        page.get_by_label(f"Role of {name}").select_option(role)
+    assert client.dataset(submit(page, "frequency_response").json()["dataset"]).dt == 0.25
+
+
 def test_a_bad_file_and_a_bad_parameter_are_explained(page, server, client):
     page.goto(f"{server.url}/#/jobs?dataset={client.upload(**records.lag()).id}")
     assert submit(page, "pem", order="two").status == 422

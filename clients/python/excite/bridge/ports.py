@@ -28,7 +28,10 @@ class PortError(Error):
 
 class Port(Protocol):
     name: str
-    ignored: int  # Datagrams of strangers, or bytes outside any sound frame.
+
+    @property
+    def ignored(self) -> int:
+        """Datagrams of strangers, or bytes outside any sound frame."""
 
     def receive(self, wait: bool) -> bytes | None:
         """The next frame, if there is one. With ``wait``, allows it ``POLL_S`` to come."""

@@ -43,7 +43,8 @@ export function label(key) {
   return key.length <= 2 ? key : words[0].toUpperCase() + words.slice(1);
 }
 
-export const withUnit = ({ name, unit }) => (unit ? `${name} (${unit})` : name);
+export const withUnit = ({ name, unit }) =>
+  unit && !name.includes(`(${unit})`) && !name.includes(`[${unit}]`) ? `${name} (${unit})` : name;
 
 export const title = ({ name, id }) => name || id;
 

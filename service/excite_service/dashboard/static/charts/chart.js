@@ -21,16 +21,26 @@ function tickTexts(ticks) {
   }
 }
 
+const leading = (tick) => tick.toExponential(0)[0];
+
+/** 1 to 9 times each power of ten, or the powers alone where those would crowd. */
+function logTicks(_plot, _axis, low, high) {
+  const ticks = [];
+  const digits = high / low > 1e6 ? [1] : [1, 2, 3, 4, 5, 6, 7, 8, 9];
+  for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power++) {
+    ticks.push(...digits.map((digit) => Number(`${digit}e${power}`)));
+  }
+  return ticks.filter((tick) => tick >= low && tick <= high);
+}
+
+/** Labels the powers of ten, and 2 and 5 as well where there are few. */
+function logLabels(_plot, ticks) {
+  const wanted = ticks.filter((tick) => leading(tick) === "1").length < 3 ? "125" : "1";
+  return ticks.map((tick) => (ticks.length < 5 || wanted.includes(leading(tick)) ? tick : null));
+}
+
 function axis({ log, label, suffix = "", ...rest }, vertical) {
-  const isDecade = (tick) => Math.abs(Math.log10(tick) - Math.round(Math.log10(tick))) < 1e-9;
   const logTexts = (ticks) => ticks.map((tick) => (tick == null ? null : number(tick, 3) + suffix));
-  // Label the decades, and 2 and 5 as well where there are few.
-  const labelled = (_, ticks) => {
-    const few = ticks.filter(isDecade).length < 3;
-    return ticks.map((tick) =>
-      isDecade(tick) || (few && "25".includes(tick.toExponential(0)[0])) ? tick : null,
-    );
-  };
   return {
     stroke: () => style("muted"),
     grid: { stroke: () => style("grid"), width: 1 },
@@ -45,7 +55,7 @@ function axis({ log, label, suffix = "", ...rest }, vertical) {
       ? (_, texts) => Math.max(52, 10 + 7 * Math.max(0, ...(texts ?? []).map((text) => text?.length ?? 0)))
       : 20,
     values: (_, ticks) => (log ? logTexts(ticks) : tickTexts(ticks).map((text) => text + suffix)),
-    ...(log && { filter: labelled }),
+    ...(log && { splits: logTicks, filter: logLabels }),
     ...rest,
   };
 }

@@ -9,6 +9,7 @@ const ROLES = [
   ["", "not used"],
   ["inputs", "input"],
   ["outputs", "output"],
+  ["time", "time"],
 ];
 const ENCODINGS = [
   ["", "UTF-8"],
@@ -30,7 +31,7 @@ function filePicker(signal, changed) {
   const prompt = h("span", null, "Drop a log file here, or click to choose one");
   const zone = h("label.drop", null, chooser, prompt, note("CSV and text, LVM, TDMS, MAT, MF4, NumPy"));
   const details = h("div");
-  const dt = h("input", { inputmode: "decimal", onchange: changed });
+  const dt = h("input", { inputmode: "decimal" });
   const encoding = select({ onchange: () => take(file) }, ENCODINGS);
   const decimal = select({ onchange: () => take(file) }, DECIMALS);
   const textFields = [field("Text encoding", encoding), field("Decimal mark", decimal)];
@@ -81,13 +82,16 @@ function filePicker(signal, changed) {
   function upload() {
     if (!layout) throw new Error("Choose a log file first.");
     if (!columns("outputs").length) throw new Error("Mark at least one column as an output.");
-    if (!layout.dt && !dt.value.trim()) throw new Error("Give the sample time: the file has none.");
-    const [inputs, outputs] = ["inputs", "outputs"].map((side) =>
+    if (columns("time").length > 1) throw new Error("Mark only one column as the time.");
+    if (!(layout.dt || dt.value.trim() || columns("time").length)) {
+      throw new Error("Give the sample time, or mark a column as the time.");
+    }
+    const [inputs, outputs, time] = ["inputs", "outputs", "time"].map((side) =>
       columns(side).map(({ number }) => `#${number}`),
     );
     return post("datasets", {
       body: file,
-      query: { ...reading(), inputs, outputs, dt: dt.value.trim() || null },
+      query: { ...reading(), inputs, outputs, time, dt: dt.value.trim() || null },
       signal,
     });
   }
