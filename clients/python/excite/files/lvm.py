@@ -86,11 +86,11 @@ def _segments(text: str, separator: str) -> tuple[list[dict[str, Any]], list[str
         bodies.append(body.partition("\n")[2])
     try:
         read = lvm_read.read_lines(lines, separator)
+        segments = [read[index] for index in range(read["Segments"])]
+        for segment, names in zip(segments, pieces[::2], strict=True):
+            segment["names"] = [name.strip() for name in names.split(separator)]
     except (SyntaxError, ValueError, KeyError, TypeError):
         raise UnreadableFileError("A segment's header is damaged or incomplete.") from None
-    segments = [read[index] for index in range(read["Segments"])]
-    for segment, names in zip(segments, pieces[::2], strict=True):
-        segment["names"] = [name.strip() for name in names.split(separator)]
     return segments, bodies, read
 
 
