@@ -1,6 +1,6 @@
 """The convex solvers beside cvxpy with SCS, and ``atomic`` on long records.
 
-Both sides start from the same compressed data, so the times are those of solving alone.
+Both sides start from the same compressed data, so the CPU times are those of solving alone.
 """
 
 import subprocess
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
-from benchmarks.report import table, timed
+from benchmarks.report import table
 from excite_solvers.linear.atoms import Dictionary, Mixture, uniform_poles
 from excite_solvers.linear.nuclear_admm import Hankel, minimise_nuclear, noise_weight
 from excite_solvers.record import Record
@@ -86,8 +86,17 @@ def nuclear_row(lags, rows, rng):
     return compared(f"{lags} lags", ours, peer, objective)
 
 
+def least_cpu(call, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        result = call()
+        times.append(time.process_time() - start)
+    return min(times), result
+
+
 def compared(name, ours, peer, objective=float):
-    (fast, mine), (slow, theirs) = timed(ours, 7), timed(peer, 2)
+    (fast, mine), (slow, theirs) = least_cpu(ours, 7), least_cpu(peer, 2)
     return name, 1e3 * fast, 1e3 * slow, slow / fast, f"{objective(mine):.5f}", f"{objective(theirs):.5f}"
 
 
@@ -106,10 +115,7 @@ def long_record(rows):
 
 
 def main():
-    rng, header = np.random.default_rng(1), ["Excite, ms", "SCS, ms", "Ratio", "Objective", "SCS's"]
-    table("`atomic` on a fixed grid", ["Grid", *header], [atomic_row(count, rng) for count in (465, 1380)])
-    rows = [nuclear_row(*size, rng) for size in ((41, 300), (81, 500), (161, 1000))]
-    table("`hankel_nuclear`", ["Size", *header], rows)
+    # First, while this process is small: a child's peak memory starts at its parent's.
     rows = []
     for samples in 10**5, 10**6:
         code = f"from benchmarks.linear_solvers import long_record; long_record({samples})"
@@ -121,6 +127,10 @@ def main():
     table(
         "`atomic`, whole method", ["Samples", "CPU, s", "Ratio", "Peak MB", "Order (5)", "Pole error"], rows
     )
+    rng, header = np.random.default_rng(1), ["Excite, ms", "SCS, ms", "Ratio", "Objective", "SCS's"]
+    table("`atomic` on a fixed grid", ["Grid", *header], [atomic_row(count, rng) for count in (465, 1380)])
+    rows = [nuclear_row(*size, rng) for size in ((41, 300), (81, 500), (161, 1000))]
+    table("`hankel_nuclear`", ["Size", *header], rows)
 
 
 if __name__ == "__main__":

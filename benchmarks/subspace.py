@@ -8,7 +8,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from scipy.io import loadmat, savemat
 from scipy.linalg import block_diag
 from scipy.signal import dlsim
 
+from benchmarks.linear_solvers import least_cpu
 from benchmarks.report import table
 from excite_solvers.estimation.data import prepare
 from excite_solvers.linear import subspace
@@ -36,7 +36,7 @@ scipy.io.savemat("model.mat", dict(A=m.A, B=m.B, C=m.C, D=m.D, seconds=time.proc
 
 
 def experiment(rng):
-    modes = zip(rng.uniform(0.8, 0.97, 3), rng.uniform(0.1, 0.7, 3) + [0, 0.7, 1.4], strict=True)
+    modes = zip(rng.uniform(0.8, 0.97, 3), rng.uniform([0.1, 0.8, 1.5], [0.7, 1.4, 2.1]), strict=True)
     A = block_diag(*(r * np.array([[np.cos(w), np.sin(w)], [-np.sin(w), np.cos(w)]]) for r, w in modes))
     B, C, u = rng.normal(size=(ORDER, 2)), rng.normal(size=(2, ORDER)), rng.normal(size=(SAMPLES, 2))
     pushes = u @ B.T + 0.05 * rng.normal(size=(SAMPLES, ORDER))
@@ -48,17 +48,8 @@ def response(A, B, C, D):
     return C @ np.linalg.solve(np.exp(1j * ANGLES)[:, None, None] * np.eye(len(A)) - A, B[None]) + D
 
 
-def least_cpu(call):
-    times = []
-    for _ in range(7):
-        start = time.process_time()
-        result = call()
-        times.append(time.process_time() - start)
-    return min(times), result
-
-
 def whole(u, y):
-    seconds, result = least_cpu(lambda: find_method("subspace").run(Record.of(u, y), {"order": ORDER}))
+    seconds, result = least_cpu(lambda: find_method("subspace").run(Record.of(u, y), {"order": ORDER}), 7)
     return seconds, (result.model.A, result.model.B, result.model.C, result.model.D)
 
 
@@ -68,7 +59,7 @@ def matrices_alone(u, y):
         A, B, C, D = subspace.realise(data, subspace.Params(order=ORDER))[:4]
         return A, B / data.scaling.u_scale, C * data.scaling.y_scale[:, None], D * data.scaling.gain
 
-    return least_cpu(call)
+    return least_cpu(call, 7)
 
 
 def peer(*command):

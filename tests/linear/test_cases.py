@@ -124,7 +124,7 @@ def test_a_stable_plant_in_closed_loop(method, rng):
 def test_an_unstable_plant_in_closed_loop(method, rng):
     u, y = closed_loop(rng, 4000, reference=0.2)
     if method in STABLE_ONLY:
-        with pytest.raises(SolverError, match="unstable.*Use auto"):
+        with pytest.raises(SolverError, match=r"unstable.*Use auto"):
             fit(method, u, y)
         return
     result = fit(method, u, y)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -13,11 +14,12 @@ from scipy.linalg import block_diag
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.finish import Realisation, linear_limit
 from excite_solvers.estimation.likelihood import evaluate
-from excite_solvers.estimation.search import Family
+from excite_solvers.estimation.structure import Family
 from excite_solvers.estimation.system import System
 from excite_solvers.linear.atoms import Dictionary, Mixture, promising_poles, uniform_poles
 from excite_solvers.linear.realisation import Order, balanced_truncations, finished
-from excite_solvers.linear.stable_fit import fitted, reduced, residuals, stable_pilot
+from excite_solvers.linear.refit import fitted, residuals
+from excite_solvers.linear.stable_fit import SEARCH_ROWS, reduced, stable_pilot
 from excite_solvers.linear.windows import Survey
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method
@@ -56,6 +58,18 @@ class Params(Strict):
 
 def realise(data: Data, params: Params) -> Realisation:
     survey, pilot = stable_pilot(data)
+    of_order, highest, details = _convex_solution(data, survey, pilot, params)
+    refine = params.refine
+    if refine is None:
+        refine = params.algorithm == "corrective" and params.tau is None
+    system = reduced(of_order, highest, data, survey, params.order, params.rho, refine)
+    return Realisation(system.A, system.B, system.C, system.D, system.K, details=details)
+
+
+def _convex_solution(
+    data: Data, survey: Survey, pilot: System, params: Params
+) -> tuple[Callable[[int], System], int, dict[str, float]]:
+    """Its balanced truncations, their highest order, and the figures to report."""
     u, y, noise = _one_run_from_rest(data, survey, pilot)
     radius = params.rho or float(np.clip(1 - (1 - pilot.radius) / 3, 0.95, max(1 - 0.3 / data.rows, 0.95)))
     rng, parts, taus, atoms = np.random.default_rng(params.seed), [], [], 0
@@ -76,13 +90,7 @@ def realise(data: Data, params: Params) -> Realisation:
     of_order, values = balanced_truncations(
         sparse.block_diag(A, format="csr"), np.vstack(B), block_diag(*C), np.vstack(D) * survey.direct
     )
-    refine = params.refine
-    if refine is None:
-        refine = params.algorithm == "corrective" and params.tau is None
-    system = reduced(of_order, len(values), data, survey, params.order, params.rho, refine)
-    details = {"tau": max(taus), "rho": radius, "atoms": atoms}
-    gain = system.K if system.K.any() else None
-    return Realisation(system.A, system.B, system.C, system.D, gain, details=details)
+    return of_order, len(values), {"tau": max(taus), "rho": radius, "atoms": atoms}
 
 
 def _one_run_from_rest(data: Data, survey: Survey, pilot: System) -> tuple[Floats, Floats, Floats]:
@@ -90,9 +98,9 @@ def _one_run_from_rest(data: Data, survey: Survey, pilot: System) -> tuple[Float
 
     The pilot model supplies only what the atoms cannot: initial states, offsets and missing values.
     """
-    fit = fitted(pilot, data, Family(survey.direct, noise_model=False), pilot.order)
-    errors, system, u = residuals(fit), fit.system.copy(), np.nan_to_num(data.u)
-    del fit
+    family = Family(survey.direct, noise_model=False)
+    system = fitted(pilot, data.liveliest(SEARCH_ROWS), family, pilot.order).system.copy()
+    errors, u = residuals(evaluate(system, data, np.eye(system.outputs))), np.nan_to_num(data.u)
     system.offsets[:] = 0
     joined = replace(
         data,

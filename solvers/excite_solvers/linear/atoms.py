@@ -126,7 +126,7 @@ class Mixture:
         for _ in range(rounds):
             slopes = pool.gain * pool.with_output - products @ self.weights
             chosen, turn, steepest = _steepest(slopes, ATOMS_PER_ROUND)
-            gap = tau * steepest - (self._cross(self.atoms) @ self.weights - self._energy)
+            gap = self._gap(tau, steepest)
             if gap <= tolerance:
                 break
             fresh = pool.take(chosen, turn)
@@ -141,7 +141,7 @@ class Mixture:
             self.atoms, self.weights = atoms.take(used), weights[used]
             products, gram = products[:, used], gram[np.ix_(used, used)]
             self._energy = float(self.weights @ gram @ self.weights)
-        return float(gap)
+        return gap
 
     def step(self, pool: Atoms, tau: float) -> None:
         """One step of Algorithm 1 as printed: a line search toward the steepest atom of ``pool``."""
@@ -150,7 +150,7 @@ class Mixture:
         fresh = pool.take(chosen, turn)
         mixed = tau * (turn * overlap[chosen]).real.item()
         own = tau * tau * self.dictionary.products(fresh, fresh).real.item()
-        gap = tau * steepest - (self._cross(self.atoms) @ self.weights - self._energy)
+        gap = self._gap(tau, steepest)
         if gap > 0:
             share = min(1.0, gap / (own - 2 * mixed + self._energy))
             self.atoms, self.weights = self.atoms + fresh, np.append((1 - share) * self.weights, share * tau)
@@ -166,6 +166,9 @@ class Mixture:
         residues = self.weights * atoms.gain
         C = np.concatenate([residues.real, -residues.imag])
         return A, B, C[None], self.dictionary.feedthrough(atoms, self.weights)[None]
+
+    def _gap(self, tau: float, steepest: float) -> float:
+        return tau * steepest - float(self._cross(self.atoms) @ self.weights) + self._energy
 
     @staticmethod
     def _cross(atoms: Atoms) -> Floats:

@@ -13,8 +13,10 @@ from excite_solvers.estimation.data import interpolated, prepare
 from excite_solvers.estimation.finish import linear_limit
 from excite_solvers.estimation.identify import identify
 from excite_solvers.estimation.question import Question
+from excite_solvers.estimation.verdict import Assessment, assess
 from excite_solvers.linear.planners import gradient_plan, tople_plan
 from excite_solvers.linear.realisation import Order
+from excite_solvers.linear.stable_fit import surely_unstable
 from excite_solvers.linear.stretch import Room, Stretch
 from excite_solvers.online.experiment import Experiment
 from excite_solvers.online.messages import MAX_BLOCK_ROWS
@@ -87,23 +89,25 @@ def design(record: Record, params: Params) -> DesignResult:
     center, findings = room.limits.center, []
     fallback = room.ramp(room.previous, params.samples)
     wanted = room.middle + room.swing * rng.choice([-1.0, 1.0], (params.samples, len(rest)))
+    stretch, share = None, 1.0
     try:
-        stretch = _stretch(record, config, params)
+        stretch, assessment = _stretch(record, config, params)
     except NotIdentifiableError as error:
-        stretch, share = None, 1.0
         message = f"The record gives no model yet, so the input is random. {error.detail}"
         if any(each.min is not None or each.max is not None for each in config.outputs):
             share = _BLIND_SHARE
             message += f" The output limits cannot be checked, so the input has {share:.0%} of its range."
         findings.append(Finding(code="no_model", message=message))
     else:
-        findings += stretch.data.findings
+        findings += [*stretch.data.findings, *assessment.findings]
+        if assessment.verdict == "insufficient" and stretch.limited.any():
+            share = _earned(record, room.swing)
         report_progress(0.4)
         wanted = _planned(record, params, stretch, room, wanted, fallback - center, rng)
     u = room.inputs(wanted)
     u = u if params.continues else room.ending_at_rest(u)
     report_progress(0.8)
-    if stretch and (share := stretch.safe_share(fallback - center, u - center)) < 0.5:
+    if stretch and (share := min(share, stretch.safe_share(fallback - center, u - center))) < 0.5:
         message = (
             f"To keep the outputs inside their limits on this model, the input is cut to {share:.0%} of the "
             "plan. More data will allow more."
@@ -166,19 +170,28 @@ def _by_name(channels: list[Channel], names: tuple[str, ...], key: str) -> dict[
     )
 
 
-def _stretch(record: Record, config: SessionConfig, params: Params) -> Stretch:
+def _stretch(record: Record, config: SessionConfig, params: Params) -> tuple[Stretch, Assessment]:
     model = config.model
     known_A, known_B = (None if each is None else np.array(each, dtype=float) for each in (model.A, model.B))
     question = Question(model.kind, known_A, known_B, forgetting=model.forgetting, order=params.order)
     estimate = identify(prepare(record, forgetting=model.forgetting), question)[0]
-    radius = estimate.fit.system.radius
+    assessment, radius = assess(estimate), estimate.fit.system.radius
     if radius > _MOST_GROWTH ** (1 / params.samples):
+        if not surely_unstable(estimate):
+            raise NotIdentifiableError("The best fit is unstable, which the record does not bear out.")
         raise InvalidInputError(
             f"The model has a pole of size {radius:.4g}, so {params.samples} samples without feedback would "
             "run away. If the plant is unstable, use a live session in dither mode; if not, record more, or "
             "ask for fewer samples."
         )
-    return Stretch(estimate, config, params.samples, params.continues)
+    return Stretch(estimate, config, params.samples, params.continues), assessment
+
+
+def _earned(record: Record, swing: Floats) -> float:
+    """The share of the ``swing`` that is at most twice what the rig has been seen to bear."""
+    logged = np.concatenate([run.u for run in record.runs])
+    seen = np.nan_to_num(np.fmax.reduce(logged) - np.fmin.reduce(logged)) / 2
+    return float(np.clip(np.min(2 * seen / (swing + 1e-100)), _BLIND_SHARE, 1))
 
 
 def _planned(

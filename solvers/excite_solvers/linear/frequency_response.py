@@ -16,7 +16,7 @@ from excite_solvers.estimation.excitation import require_excitation
 from excite_solvers.estimation.finish import linear_limit
 from excite_solvers.estimation.identify import identify
 from excite_solvers.estimation.question import Question
-from excite_solvers.estimation.verdict import INSUFFICIENT, LOOSEST_TRUSTED
+from excite_solvers.estimation.verdict import FEWEST_TRUSTED, INSUFFICIENT, LOOSEST_TRUSTED
 from excite_solvers.linear.windows import Survey, regress
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method, report_progress
@@ -212,6 +212,6 @@ def _judged(data: Data, accuracy: float, biased: bool) -> tuple[Verdict, list[Fi
     if accuracy > LOOSEST_TRUSTED:
         message = "The response is uncertain over part of the band: see error and coherence."
         findings.append(Finding(code="weak_response", message=message))
-    if accuracy > INSUFFICIENT:
+    if accuracy > INSUFFICIENT or data.counts.min() < FEWEST_TRUSTED:
         return "insufficient", findings
     return "doubtful" if biased or accuracy > LOOSEST_TRUSTED else "trusted", findings

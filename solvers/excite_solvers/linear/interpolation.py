@@ -175,7 +175,7 @@ def _from_estimates(record: Record, params: Params) -> InterpolationResult:
         conditions = estimated_conditions(data, pilot, lags, _ESTIMATED_POINTS)
         lag = np.exp(-2j * np.pi * data.dt * np.outer(params.frequency_hz, data.delay))[:, None]
         conditions = _with_given_points(conditions, params, data.dt, data.scaling.gain * lag)
-        prior = params.gain and params.gain * (params.rho or 1) ** data.delay / data.scaling.gain
+        prior = (params.gain or 0) * (params.rho or 1) ** data.delay / data.scaling.gain
         found = conditions.interpolate(params.rho, prior if params.gain else None, min(1 / data.rows, 0.01))
         latest.append((found, data))
         central = found.system

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
 from pydantic import Field
 
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.finish import Realisation, linear_limit
 from excite_solvers.linear.markov import MarkovParams, Regression, too_many_lags
 from excite_solvers.linear.realisation import finished
-from excite_solvers.linear.stable_spline import fit_stable_spline
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method
 from excite_solvers.results.linear import LinearResult
@@ -29,13 +27,8 @@ class Params(MarkovParams):
 
 def realise(data: Data, params: Params) -> Realisation:
     regression = Regression.of(data, params, columns=240, regularised=True)
-    sizes = regression.windows.rows, regression.channels, params.eigenfunctions
-    fits = [
-        fit_stable_spline(regression.gram, cross, energy, *sizes)
-        for cross, energy in zip(regression.cross.T, np.diag(regression.energy), strict=True)
-    ]
-    system = regression.realise(np.column_stack([fit.theta.ravel() for fit in fits]), params.order)
-    details = regression.details | {"alpha": max(fit.alpha for fit in fits)}
+    theta, alpha = regression.under_stable_spline(params.eigenfunctions)
+    system, details = regression.realise(theta, params.order), regression.details | {"alpha": alpha}
     return Realisation(system.A, system.B, system.C, system.D, details=details)
 
 

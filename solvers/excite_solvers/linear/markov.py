@@ -13,10 +13,18 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field
+from scipy.linalg import solve_triangular
 
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.system import System
-from excite_solvers.linear.realisation import Order, best_in_windows, ho_realisations
+from excite_solvers.linear.realisation import (
+    HIGHEST_SIMULATED_ORDER,
+    Order,
+    best_in_simulation,
+    best_in_windows,
+    ho_realisations,
+)
+from excite_solvers.linear.stable_spline import fit_stable_spline
 from excite_solvers.linear.windows import Survey, Windows, regress, root
 from excite_solvers.registry import Shape
 from excite_solvers.schema import Complexes, Floats, Strict
@@ -99,6 +107,14 @@ class Regression:
         theta, left = regress(joint, len(self.gram))
         return theta.T, np.linalg.norm(left, axis=1) / np.sqrt(max(self.windows.rows - len(theta.T) - 1, 1))
 
+    def under_stable_spline(self, eigenfunctions: int | None = None) -> tuple[Floats, float]:
+        """``theta``, and the slowest decay ``alpha`` among the outputs' priors."""
+        fits = [
+            fit_stable_spline(self.gram, cross, energy, self.windows.rows, self.channels, eigenfunctions)
+            for cross, energy in zip(self.cross.T, np.diag(self.energy), strict=True)
+        ]
+        return np.column_stack([fit.theta.ravel() for fit in fits]), max(fit.alpha for fit in fits)
+
     def markov(self, theta: Floats, count: int) -> Floats:
         """The first Markov parameters of the plant that ``theta`` describes: (count, outputs, inputs)."""
         numerator, feedback = self._polynomials(theta)
@@ -144,9 +160,11 @@ class Regression:
             system.theta[:order] *= growth
             return system
 
-        if order:
-            return of_order(order)
-        return best_in_windows(of_order, (len(markov) - 1) * m * p // (m + p) or 1, scoring)
+        highest = count * m * p // (m + p) or 1
+        orders = [order] if order else range(1, min(highest, HIGHEST_SIMULATED_ORDER) + 1)
+        if simulated := best_in_simulation(map(of_order, orders), self.survey):
+            return simulated
+        return of_order(order) if order else best_in_windows(of_order, highest, scoring)
 
     def _input_weight(self, columns: int) -> Floats:
         """A root of the covariance of that many past inputs. Without it, states go to the noise in bands
@@ -160,4 +178,4 @@ class Regression:
         extended[: known * m, : known * m] = whiten
         for at in range(known * m, columns * m, m):  # Beyond the windows, continue their autoregression.
             extended[at : at + m, at + m - known * m : at + m] = whiten[-m:]
-        return np.linalg.inv(extended)
+        return solve_triangular(extended, np.eye(len(extended)), lower=True)

@@ -30,7 +30,9 @@ def impulse_sizes(record: Record) -> Floats | None:
 
 def no_conditions(inputs: int, outputs: int) -> Conditions:
     blocks, rows = np.zeros((0, outputs, inputs)), np.zeros((0, outputs))
-    return Conditions(blocks, np.zeros((0, 0, inputs)), rows, rows, np.zeros(0), blocks + 0j, blocks)
+    return Conditions(
+        blocks, np.zeros((0, 0, inputs)), rows, rows, np.zeros(0), blocks.astype(complex), blocks
+    )
 
 
 def raw_conditions(record: Record, lags: int, noise: Floats | None) -> Conditions:
@@ -71,6 +73,8 @@ def estimated_conditions(data: Data, pilot: System, lags: int, points: int) -> C
     """
     regression = Regression.of(data, MarkovParams(), columns=240)
     (theta, noise), m, p = regression.least_squares(), len(data.inputs), len(data.outputs)
+    if regression.survey.narrow_band:  # Least squares is wild outside the band, and would set the gain.
+        theta = regression.under_stable_spline()[0]
     grid = frequency_grid([pilot.poles], data.rows, 128)
     grid = grid[grid >= min(3 / data.rows, 0.1)]  # The record says nothing of lower frequencies.
     curve = Spectrum(pilot, 0 * data.delay, grid).response

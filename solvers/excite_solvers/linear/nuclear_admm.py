@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from excite_solvers.schema import Floats
 
 _RELAXATION = 1.6
+_MEMORY = 9
 
 
 class Hankel:
@@ -24,7 +27,7 @@ class Hankel:
         self.counts = self.adjoint(np.ones(self._index.shape))[:, 0]
 
     def __call__(self, theta: Floats) -> Floats:
-        return theta.ravel()[self._index]
+        return np.asarray(theta.ravel()[self._index])
 
     def adjoint(self, matrix: Floats) -> Floats:
         return np.bincount(self._index.ravel(), matrix.ravel()).reshape(-1, self.outputs)
@@ -69,28 +72,56 @@ def minimise_nuclear(
     scale = 1 / np.sqrt(hankel.counts)
     values, basis = np.linalg.eigh(gram * scale * scale[:, None])
     values, basis = np.maximum(values, 1e-14 * values[-1])[:, None], basis * scale[:, None]
-    penalty = float(values.mean()) / 4
-    low_rank = dual = hankel(np.zeros_like(cross))  # The multiplier is penalty * dual.
+    penalty, accelerate = 2 * float(values.mean()), _Anderson()
+    point = hankel(
+        np.zeros_like(cross)
+    )  # ADMM's whole state: the low-rank matrix plus the scaled multiplier.
+    before = point
     for step in range(1, max_steps + 1):
-        pull = cross + penalty * hankel.adjoint(low_rank - dual)
-        theta = basis @ (basis.T @ pull / (values + penalty))
-        matrix, before = hankel(theta), low_rank
-        relaxed = _RELAXATION * matrix + (1 - _RELAXATION) * low_rank + dual
-        left, singular, right = hankel.decompose(relaxed)
-        kept = singular > weight / penalty
-        low_rank = left[:, kept] * (singular[kept] - weight / penalty) @ right[kept]
-        dual = relaxed - low_rank
-        if step % 10 and step < max_steps:
-            continue
-        objective = (energy + np.vdot(theta, gram @ theta - 2 * cross)) / 2
-        objective += weight * hankel.decompose(matrix)[1].sum()
-        bound = (energy - np.sum((basis.T @ (cross - penalty * hankel.adjoint(dual))) ** 2 / values)) / 2
-        primal = np.linalg.norm(matrix - low_rank) / (np.linalg.norm(matrix) + 1e-300)
-        change = np.linalg.norm(low_rank - before) / (np.linalg.norm(dual) + 1e-300)
-        converged = objective - bound <= tolerance * objective or max(primal, change) < tolerance / 10
-        if converged:
-            break
-        if step <= 500 and not 0.2 < primal / (change + 1e-300) < 5:
-            factor = 2 if primal > change else 0.5
-            penalty, dual = penalty * factor, dual / factor
-    return NuclearFit(theta, int(kept.sum()), float(objective), bool(converged))
+        left, singular, right = hankel.decompose(point)
+        low_rank = left * np.maximum(singular - weight / penalty, 0) @ right
+        dual = point - low_rank
+        theta = basis @ (basis.T @ (cross + penalty * hankel.adjoint(low_rank - dual)) / (values + penalty))
+        matrix = hankel(theta)
+        if step % 5 == 0 or step == max_steps:
+            objective = (energy + np.vdot(theta, gram @ theta - 2 * cross)) / 2
+            objective += weight * hankel.decompose(matrix)[1].sum()
+            bound = (energy - np.sum((basis.T @ (cross - penalty * hankel.adjoint(dual))) ** 2 / values)) / 2
+            primal = np.linalg.norm(matrix - low_rank) / (np.linalg.norm(matrix) + 1e-300)
+            change = np.linalg.norm(low_rank - before) / (np.linalg.norm(dual) + 1e-300)
+            converged = (
+                objective - bound <= tolerance * abs(objective) or max(primal, change) < tolerance / 10
+            )
+            if converged or step == max_steps:
+                break
+            if step % 40 == 0 and step <= 600 and not 0.1 < primal / (change + 1e-300) < 10:
+                factor = 4 if primal > change else 0.25
+                penalty, point, accelerate = penalty * factor, low_rank + dual / factor, _Anderson()
+                continue
+        point, before = accelerate(point, _RELAXATION * (matrix - low_rank)), low_rank
+    return NuclearFit(theta, int(np.sum(singular > weight / penalty)), float(objective), bool(converged))
+
+
+class _Anderson:
+    """Speeds up a fixed-point iteration by extrapolating from its last steps."""
+
+    def __init__(self) -> None:
+        self._plain: deque[Floats] = deque(maxlen=_MEMORY)
+        self._steps: deque[Floats] = deque(maxlen=_MEMORY)
+
+    def __call__(self, point: Floats, step: Floats) -> Floats:
+        """The next point, where the plain iteration would go to ``point + step``."""
+        if len(self._steps) > 1 and np.vdot(step, step) > 2 * self._steps[-1] @ self._steps[-1]:
+            retreat = self._plain[-1]  # A plain step never does worse than the one before it.
+            self._plain.clear()
+            self._steps.clear()
+            return retreat.reshape(point.shape)
+        self._plain.append((point + step).ravel())
+        self._steps.append(step.ravel())
+        steps = np.array(self._steps)
+        gram = steps @ steps.T
+        gram.flat[:: len(gram) + 1] *= 1 + 1e-10
+        _, weights, failed = dposv(gram, np.ones(len(gram)))
+        return (
+            point + step if failed else (weights / weights.sum() @ np.array(self._plain)).reshape(point.shape)
+        )

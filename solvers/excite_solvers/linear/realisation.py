@@ -12,8 +12,10 @@ from excite_solvers.config import MAX_STATES
 from excite_solvers.errors import NotIdentifiableError
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.finish import Realisation, finish
+from excite_solvers.estimation.structure import Family
 from excite_solvers.estimation.system import System
-from excite_solvers.linear.windows import Windows
+from excite_solvers.linear.refit import fitted
+from excite_solvers.linear.windows import Survey, Windows
 from excite_solvers.record import Record
 from excite_solvers.registry import report_progress
 from excite_solvers.results.linear import LinearResult
@@ -25,6 +27,8 @@ Order = Annotated[
 Candidate = TypeVar("Candidate")
 
 HIGHEST_CHOSEN_ORDER = 40
+HIGHEST_SIMULATED_ORDER = 16
+NARROW_BAND_PRICE = 0.1  # The share of the simulation error's variance that a state must remove.
 _PATIENCE = 4
 
 
@@ -129,3 +133,25 @@ def best_in_windows(of_order: Callable[[int], System], highest: int, windows: Wi
             yield system, windows.misfit(markov_parameters(system, windows.lags + 1))
 
     return simplest(scored(), windows.rows, windows.channels)
+
+
+def best_in_simulation(systems: Iterable[System], survey: Survey) -> System | None:
+    """For a narrow-band input, the stable model that simulates best once its ``B`` is fitted afresh.
+
+    The windows cannot choose then: their autoregression predicts such an input, and any error in the
+    response with it. None if this does not apply, or if no model explains most of the outputs.
+    """
+    if survey.feedback or not survey.narrow_band:
+        return None
+    data, family = survey.data.liveliest(2048), Family(survey.direct, noise_model=False)
+    best, least = None, np.inf
+    for system in systems:
+        if system.radius < 1:
+            fit = fitted(system, data, family, system.order)
+            left = np.diag(fit.noise) + 1e-9
+            if (
+                left.mean() < 0.3
+                and (score := np.log(left).mean() + NARROW_BAND_PRICE * system.order) < least
+            ):
+                best, least = fit.system.with_gain(0), score
+    return best

@@ -9,13 +9,20 @@ import numpy as np
 
 from excite_solvers.errors import SolverError
 from excite_solvers.estimation.data import Data
-from excite_solvers.estimation.likelihood import Fit, evaluate, refine
-from excite_solvers.estimation.search import Family, started
-from excite_solvers.estimation.system import Chart, System
+from excite_solvers.estimation.estimate import Estimate
+from excite_solvers.estimation.identify import identify
+from excite_solvers.estimation.likelihood import Fit
+from excite_solvers.estimation.question import Question
+from excite_solvers.estimation.structure import Family
+from excite_solvers.estimation.system import System
 from excite_solvers.linear import subspace
-from excite_solvers.linear.realisation import HIGHEST_CHOSEN_ORDER, markov_parameters, simplest
+from excite_solvers.linear.realisation import (
+    HIGHEST_CHOSEN_ORDER,
+    NARROW_BAND_PRICE,
+    simplest,
+)
+from excite_solvers.linear.refit import fitted, on_all_rows, residuals
 from excite_solvers.linear.windows import Signals, Survey
-from excite_solvers.schema import Floats
 
 SEARCH_ROWS = 30_000
 
@@ -29,16 +36,22 @@ def stable_pilot(data: Data) -> tuple[Survey, System]:
     """A subspace estimate, with its poles drawn inside the unit circle. Refuses an unstable plant."""
     survey = subspace.survey_for(data, subspace.Params())
     system = subspace.identify(survey, subspace.Params())[0]
-    stable = within(system, slowest_pole(data))
-    if system.radius > 1 + 10 / data.rows:
-        windows = survey.longest.latest(min(survey.longest.lags, survey.memory + 4))
-        free, bound = (windows.misfit(markov_parameters(each, windows.lags + 1)) for each in (system, stable))
-        if bound - free > (12 if survey.feedback else 30 + 0.1 * windows.rows):
+    if system.radius > 1 + 3 / data.rows:
+        question = Question(delay=tuple(data.delay), feedthrough=None)
+        if surely_unstable(estimate := identify(data.liveliest(SEARCH_ROWS), question)[0]):
             raise UnstablePlantError(
-                f"The plant is unstable, with a pole of modulus {system.radius:.4g}, and this method gives "
-                "only stable models. Use auto, pem or subspace."
+                f"The plant is unstable, with a pole of size {estimate.fit.system.radius:.4g}, and this "
+                "method gives only stable models. Use auto, pem or subspace."
             )
-    return survey, stable
+    return survey, within(system, slowest_pole(data))
+
+
+def surely_unstable(estimate: Estimate) -> bool:
+    """Whether a pole lies three standard errors outside the unit circle, and grows within the record."""
+    system, n = estimate.fit.system, estimate.fit.system.order
+    moved = np.abs(np.linalg.eigvals(system.A + 1e-3 * estimate.draws[:, :n, :n])).max(axis=1)
+    error = 1e3 * np.linalg.norm(moved - system.radius)
+    return bool(system.radius - 1 > 3 * max(error, 1 / estimate.fit.data.rows))
 
 
 class UnstablePlantError(SolverError):
@@ -56,29 +69,6 @@ def within(system: System, radius: float) -> System:
     moved.A[:] = (modes * (poles * radius / np.maximum(np.abs(poles), radius)) @ np.linalg.pinv(modes)).real
     moved.A[:] *= min(1.0, radius / np.abs(np.linalg.eigvals(moved.A)).max())  # Rounding, at a repeated pole.
     return moved
-
-
-def fitted(system: System, data: Data, family: Family, first_column: int, must_beat: float = np.inf) -> Fit:
-    """The most likely model that differs only in the columns of ``theta`` from ``first_column`` on."""
-    noise = np.eye(system.outputs)
-    fit = started(system, data, noise, bool(family.noise_model)) or evaluate(system.with_gain(0), data, noise)
-
-    def charted(fit: Fit) -> tuple[Fit, Chart]:
-        fit, chart = family.charted(fit)
-        return fit, chart.only(chart.columns >= first_column)
-
-    return refine(
-        fit,
-        charted,
-        steps=3 if first_column and not family.noise_model else 40,
-        tolerance=0.1,
-        must_beat=must_beat,
-    )
-
-
-def residuals(fit: Fit) -> Floats:
-    """What the fit leaves of each output; zero where it is missing."""
-    return np.where(fit.data.covered[:, None], np.nan_to_num(fit.data.y - fit.prediction), 0)
 
 
 def reduced(
@@ -101,16 +91,26 @@ def reduced(
             return fitted(within(fit.system, radius), rows, family, system.order)
         return fit
 
+    def start(states: int) -> System:
+        """With ``B`` right for the poles, the descent is far less often led astray."""
+        system = of_order(states)
+        return fitted(system, part, Family(survey.direct), states).system if refine_poles else system
+
     def scored() -> Iterator[tuple[int, float]]:
         least = np.inf
         for states in range(1, min(max(highest, 1), HIGHEST_CHOSEN_ORDER) + 1):
-            fit = polished(of_order(states), part, family, least - 10)
+            fit = polished(start(states), part, family, least - 10)
             least, found[states] = min(least, fit.cost), fit.system
-            yield states, _whitened_cost(fit)
+            yield (
+                states,
+                fit.cost + NARROW_BAND_PRICE * part.counts.sum() * states
+                if survey.narrow_band
+                else _whitened_cost(fit),
+            )
 
     found: dict[int, System] = {}
     order = order or simplest(scored(), part.rows, survey.longest.channels)
-    fit = polished(found.get(order) or of_order(order), part, family)
+    fit = polished(found.get(order) or start(order), part, family)
     if not refine_poles:
         return fit.system
     # Noise that enters through the plant's own states is better filtered out than averaged out.
@@ -118,7 +118,7 @@ def reduced(
         filtering = family._replace(noise_model=True)
         if (filtered := polished(fit.system, part, filtering)).cost < white:
             fit, family = filtered, filtering
-    return fit.system if part is data else polished(fit.system, data, family).system
+    return fit.system if part is data else on_all_rows(fit, data, family, radius)
 
 
 def _whitened_cost(fit: Fit) -> float:

@@ -28,7 +28,7 @@ def kernel_root(alpha: float, lags: int, eigenfunctions: int | None = None) -> F
         return np.triu(np.ones((lags, lags))) * np.sqrt(decay - np.append(decay[1:], 0))
     frequencies = (np.arange(eigenfunctions) + 0.5) * np.pi
     dictionary = np.sqrt(2) * np.sin(np.outer(decay, frequencies)) / frequencies
-    return np.linalg.qr(dictionary.T, mode="r").T  # The same prior, in at most `lags` columns.
+    return np.transpose(np.linalg.qr(dictionary.T, mode="r"))  # The same prior, in at most `lags` columns.
 
 
 def fit_stable_spline(

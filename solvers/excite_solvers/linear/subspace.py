@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from pydantic import Field
@@ -13,7 +13,13 @@ from excite_solvers.errors import InvalidInputError
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.finish import Realisation, linear_limit
 from excite_solvers.estimation.system import System
-from excite_solvers.linear.realisation import Order, best_in_windows, finished
+from excite_solvers.linear.realisation import (
+    HIGHEST_SIMULATED_ORDER,
+    Order,
+    best_in_simulation,
+    best_in_windows,
+    finished,
+)
 from excite_solvers.linear.windows import Survey, Windows, regress, root
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method
@@ -64,26 +70,41 @@ def realisations(windows: Windows, future: int, direct: Bools) -> Callable[[int]
         innovation = y - output @ rows[:-p]
         rows = np.vstack([state, u, np.linalg.solve(noise, innovation), following])
         A, B, gain = np.split(regress(rows @ rows.T, order + q)[0], [order, order + m], axis=1)
-        system = System.of(A, B, output[:, :order], K=np.linalg.solve(noise.T, gain.T).T)
+        system = System.of(
+            A, B, output[:, :order], K=solve_triangular(noise, gain.T, lower=True, trans="T").T
+        )
         system.D[:, direct] = output[:, order:]
         return system, noise @ noise.T
 
     return of_order
 
 
-def identify(survey: Survey, params: Params) -> tuple[System, int]:
-    """The model, with a stable predictor, and the horizon that gave it."""
+def identify(survey: Survey, params: Params) -> tuple[System, dict[str, float]]:
+    """The model, with a stable predictor, and the figures to report."""
     p, depth = survey.longest.outputs, survey.longest.lags + 1
     least = -(-(params.order or 1) // p)
     past = params.horizon or max(min(max(survey.memory, 2 * least, 8), depth // 2), least)
     future = params.horizon or max(past, least + 1)
+
+    def of_every_horizon() -> Iterator[System]:
+        """A narrow-band input excites only a short window, and how short depends on the plant."""
+        for ticks in [past] if params.horizon else sorted({past, 3, 5, 8, 14, 24}):
+            if least < ticks <= depth // 2:
+                of_order = realisations(survey.windows(2 * ticks - 1), ticks, survey.direct)
+                highest = min((ticks - 1) * p, HIGHEST_SIMULATED_ORDER)
+                yield from (
+                    of_order(n)[0] for n in ([params.order] if params.order else range(1, highest + 1))
+                )
+
+    if simulated := best_in_simulation(of_every_horizon(), survey):
+        return simulated, {}
     both = realisations(survey.windows(past + future - 1), future, survey.direct)
     scoring = survey.windows(min(depth - 1, max(survey.memory, past)))
     order = params.order or best_in_windows(lambda n: both(n)[0], (future - 1) * p, scoring).order
     system, noise = both(order)
     if np.abs(system.predictor_poles).max() >= 1:
         system = system.with_stable_predictor(noise)
-    return system, past
+    return system, {"horizon": past}
 
 
 def survey_for(data: Data, params: Params) -> Survey:
@@ -94,8 +115,8 @@ def survey_for(data: Data, params: Params) -> Survey:
 
 
 def realise(data: Data, params: Params) -> Realisation:
-    system, horizon = identify(survey_for(data, params), params)
-    return Realisation(system.A, system.B, system.C, system.D, system.K, details={"horizon": horizon})
+    system, details = identify(survey_for(data, params), params)
+    return Realisation(system.A, system.B, system.C, system.D, system.K, details=details)
 
 
 def _limit(shape: Shape, params: Params) -> str | None:

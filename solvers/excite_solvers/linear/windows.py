@@ -17,6 +17,8 @@ from scipy.special import fdtrc
 from excite_solvers.errors import NotIdentifiableError
 from excite_solvers.estimation.data import Data, any_by_row, interpolated, stretches
 from excite_solvers.estimation.excitation import find_feedthrough
+from excite_solvers.estimation.identify import identify
+from excite_solvers.estimation.question import Question
 from excite_solvers.schema import Bools, Floats, Ints
 
 # Rounding in the sums, relative to a channel's variance. It keeps exact data factorable.
@@ -148,6 +150,11 @@ class Signals:
                 usable[start : end if from_rest else stop] = False
         signals = cls(interpolated(values), _spans(usable, data.starts), m, rest if from_rest else None)
         intact = cls(signals.values, _spans(~any_by_row(missing), data.starts), m)
+        if missing[usable].any() and intact.count(3) < 0.05 * data.rows:
+            # With hardly a whole window to start from, only the likelihood can say what lies in the gaps.
+            guide = identify(data, Question(delay=tuple(data.delay), feedthrough=None))[0].fit
+            np.copyto(signals.values[:, m:], guide.prediction, where=missing[:, m:] & data.covered[:, None])
+            intact = Signals(signals.values.copy(), signals.spans, m)
         return signals._filled(missing & usable[:, None], intact)
 
     @property
@@ -225,7 +232,7 @@ class Signals:
         if not missing.any() or limit == 0:
             return self
         rng, seen = np.random.default_rng(0), intact.most_lags(limit, rows_per_column=6)
-        rounds = 3 + int(min(25 * missing.mean(axis=0).max(), 12)) + (0 if seen else 10)
+        rounds = 3 + int(min(25 * missing.mean(axis=0).max(), 12))
         for index in range(rounds):
             windows = intact.windows(seen) if seen and index == 0 else plain.windows(limit)
             lags = min(windows.lags, 2 * windows.best_lags(with_outputs=True)[0])
@@ -260,6 +267,7 @@ class Signals:
 class Survey:
     """What a first long regression says of a record."""
 
+    data: Data
     signals: Signals
     longest: Windows
     direct: Bools  # The inputs that act on the outputs within the tick.
@@ -272,7 +280,10 @@ class Survey:
         signals = Signals.of(data, from_rest)
         lags = signals.most_lags(max(columns // signals.channels - 1, 6), rows_per_column)
         return cls(
-            signals, signals.windows(max(lags, least)), find_feedthrough(data).inputs & (data.delay == 0)
+            data,
+            signals,
+            signals.windows(max(lags, least)),
+            find_feedthrough(data).inputs & (data.delay == 0),
         )
 
     @cached_property
@@ -290,6 +301,14 @@ class Survey:
         free = max(windows.rows - len(own) - len(outputs) - 1, 1)
         noise = last[:, len(outputs) :].sum(axis=1) / free + 1e4 * RIDGE
         return bool(fdtrc(len(outputs), free, last[:, : len(outputs)].mean(axis=1) / noise).min() < 1e-4)
+
+    @cached_property
+    def narrow_band(self) -> bool:
+        """Whether an input follows all but exactly from its own past, as a few sines or a smooth sweep do."""
+        windows = self.longest.latest(min(self.longest.lags, 30))
+        inputs = windows.block(windows.u_at(range(windows.lags, -1, -1)))
+        surprise = np.diag(root(inputs)) ** 2 / (np.diag(inputs) + 1e-100)
+        return bool(surprise[-windows.inputs :].min() < 1e-3)
 
     def windows(self, lags: int) -> Windows:
         """Windows of this many lags, summed afresh only if that gains rows."""
