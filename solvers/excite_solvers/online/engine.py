@@ -104,7 +104,7 @@ class Engine:
         evidence = self.evidence(self.agenda.samples, self.agenda.covers - self.agenda.dropped)
         evidence.window[-1, : len(self.config.inputs)] = np.nan  # As it was then, also after a restore.
         retire = max(0, len(evidence.window) - schedule.LONGEST_INTERVAL)
-        work = partial(review, evidence, retire, self.reviewed_sensors)
+        work = partial(review, evidence, retire, self.reviewed_sensors, self.model.plain)
         self._pending = schedule.PendingReview(work, self._reviewer, seq, self.config.dt)
 
     def _due(self) -> schedule.PendingReview | None:
@@ -129,7 +129,7 @@ class Engine:
         covered = agenda.covers - agenda.dropped
         # While a sensor may be frozen, a model that has learned the frozen value must not be its judge.
         if outcome.working_model and not self.rig.now["strikes"][0]:
-            self._take_over(outcome.working_model, outcome.spikes, covered)
+            self._take_over(outcome.working_model, covered)
         if outcome.report.accuracy is not None:
             kept = agenda.history if len(agenda.history) < HISTORY else agenda.history[::2]
             agenda.history = [*kept, (outcome.report.samples, outcome.report.accuracy)]
@@ -142,10 +142,9 @@ class Engine:
             agenda.dropped += retired
         return True
 
-    def _take_over(self, model: Model, spikes: bool, covered: int) -> None:
+    def _take_over(self, model: Model, covered: int) -> None:
         old, self.rig.now["suspect"] = self.model, -1
-        if model.plain and old.plain and not spikes:
-            # Nothing is wrong with what the old one has learned, which is the whole run.
+        if model.plain and old.plain and not model.now["learned"][0]:
             old.now["refresh_at"] = old.now["audited"] = 0
             learned = ("now", "origin", "held", "w", "fit", "controller_fit", "feedback")
             self.hold(self.rig, model._replace(**{name: getattr(old, name) for name in learned}))

@@ -35,30 +35,31 @@ class Outcome(NamedTuple):
     report: Report  # With its model only if that meets the accuracy asked for.
     memory: Memory | None
     working_model: Model | None
-    spikes: bool
 
 
 def meets_goal(config: SessionConfig, report: Report) -> bool:
-    goal = config.stop.accuracy
-    return report.verdict == "trusted" and None not in (goal, report.accuracy) and report.accuracy <= goal  # type: ignore[operator]
+    goal, accuracy = config.stop.accuracy, report.accuracy
+    return report.verdict == "trusted" and goal is not None and accuracy is not None and accuracy <= goal
 
 
-def review(evidence: Evidence, retire: int, sensors: Records) -> Outcome:
+def review(evidence: Evidence, retire: int, sensors: Records, was_plain: bool) -> Outcome:
     """Fit the window, of which the first ``retire`` rows will then be dropped."""
     config = evidence.config
     try:
         analysis = _analyse(evidence, retire)
-        model = retuned(config, new_rig(config)._replace(window=evidence.window, sensors=sensors), analysis)
+        model = retuned(
+            config, new_rig(config)._replace(window=evidence.window, sensors=sensors), analysis, was_plain
+        )
     except Exception:
         # A fault here must not cost the rig its step: the working model carries on as it is.
         logger.exception("A review failed")
         message = "The latest model fit failed. The run goes on, and the next will try again."
         findings = [Finding(code="review_failed", message=message)]
-        return Outcome(Report(samples=evidence.samples, findings=findings), evidence.memory, None, False)
+        return Outcome(Report(samples=evidence.samples, findings=findings), evidence.memory, None)
     report = _report(evidence, analysis)
     if not meets_goal(config, report):
         report = report.model_copy(update={"model": None})
-    return Outcome(report, analysis.memory, model, bool(analysis.spikes.any()))
+    return Outcome(report, analysis.memory, model)
 
 
 def read(evidence: Evidence, findings: list[Finding], stopped_on: Report | None) -> Report:

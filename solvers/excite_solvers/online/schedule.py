@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from excite_solvers.config import SessionConfig
 from excite_solvers.online.review import Outcome
+from excite_solvers.online.rig_state import limited_outputs
 from excite_solvers.results.session import Report
 
 # A review starts at least this often, and the window keeps this many rows after one.
@@ -18,25 +19,28 @@ LONGEST_INTERVAL = 8192
 REAL_TIME = (0.8, 3.0)
 
 
+def _only_informs(config: SessionConfig) -> bool:
+    """Whether the run hardly depends on its reviews, which can then be fewer."""
+    return config.model.kind == "state" and not config.stop.accuracy and not len(limited_outputs(config))
+
+
 def first_review(config: SessionConfig) -> int:
-    channels = len(config.inputs) + len(config.outputs)
-    return max(64, 8 * channels)
+    return max(128 if _only_informs(config) else 64, 8 * (len(config.inputs) + len(config.outputs)))
 
 
 def next_review(config: SessionConfig, rows: int, report: Report) -> int:
     """The row count at which to look again, after a review of ``rows``."""
-    goal = config.stop.accuracy
-    growth = 2.0 if config.model.kind == "state" else 1.5
+    growth, goal, forgetting = (
+        3.0 if _only_informs(config) else 1.5,
+        config.stop.accuracy,
+        config.model.forgetting,
+    )
     if goal and report.accuracy:
         # The error falls with the root of the samples. Aim a little short of where it will meet the goal.
-        growth = min(
-            growth, max(1.05 if report.verdict == "trusted" else 1.2, 0.8 * (report.accuracy / goal) ** 2)
-        )
-    if config.model.forgetting < 1:
-        return rows + int(
-            min(rows * (growth - 1), max(256, 1 / (1 - config.model.forgetting)), LONGEST_INTERVAL)
-        )
-    return rows + int(min(rows * (growth - 1), LONGEST_INTERVAL))
+        soonest = 1.05 if report.verdict == "trusted" else 1.2
+        growth = min(growth, max(soonest, 0.8 * (report.accuracy / goal) ** 2))
+    remembered = max(256, 1 / (1 - forgetting)) if forgetting < 1 else math.inf
+    return rows + int(min(rows * (growth - 1), remembered, LONGEST_INTERVAL))
 
 
 def lag(config: SessionConfig, window_rows: int) -> int:

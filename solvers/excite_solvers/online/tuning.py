@@ -30,15 +30,18 @@ LARGEST_REGRESSOR = 160
 REFRESH_WORK = 2e6
 RELEARNED_ROWS = 4096
 EXPLORE = 0.1
-BROADBAND = (0.08, 0.8)
+BROADBAND = (0.05, 0.8)
 # So that the working model can show what the fitted one has missed.
 SPARE_POLES = (0.93, 0.7, 0.0)
 # More of them under output limits, whose margins must not rest on the fitted structure being right.
 GUARDED_SPARE_POLES = (0.8, 0.97, 0.4, 0.9, 0.0, 0.6)
 
 
-def retuned(config: SessionConfig, rig: Rig, analysis: Analysis) -> Model | None:
-    """A working model that has learned ``rig.window`` without its spikes; None to keep the present one."""
+def retuned(config: SessionConfig, rig: Rig, analysis: Analysis, was_plain: bool) -> Model | None:
+    """A working model that has learned ``rig.window`` without its spikes; None to keep the present one.
+
+    If nothing is wrong with what a plain one has learned, its successor learns nothing and inherits that.
+    """
     predictor = analysis.predictor
     if predictor is None and not analysis.spikes.any():
         return None
@@ -52,7 +55,8 @@ def retuned(config: SessionConfig, rig: Rig, analysis: Analysis) -> Model | None
         _anchor(config, model, layout, predictor)
         # The filters start from rest, which the plant need not have done.
         model.now["skip"] = min(_memory(layout), len(rows) // 4)
-    ticks.relearn(rig_handle(rig), model_handle(model), np.vstack([rows[:1], rows]))
+    if not (was_plain and model.plain) or analysis.spikes.any():
+        ticks.relearn(rig_handle(rig), model_handle(model), np.vstack([rows[:1], rows]))
     if predictor is None or config.planner.kind not in ("lookahead", "greedy"):
         return model
     if config.model.kind == "io":
