@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.report import table
+from benchmarks.response import expected_response_error
 from benchmarks.rig_time import bound
 from benchmarks.simulation import (
     closed_loop,
@@ -51,6 +52,33 @@ def state_row(plant):
     return [plant.name, *breaches(runs, limits), peer / ours, peer / bound(plant, runs[0], limits)]
 
 
+def sensor_row(plant):
+    limits, settings = limits_of(plant), {"planner": {"criterion": "response"}}
+    runs = [closed_loop(plant, SAMPLES, seed, outputs=limited(limits), **settings) for seed in range(RUNS)]
+    ours = np.mean([expected_response_error(plant, run.u) for run in runs])
+    peer = min(
+        np.mean([expected_response_error(plant, scaled_prbs(plant, limits, hold, s)[0]) for s in range(RUNS)])
+        for hold in HOLDS
+    )
+    return [plant.name, *breaches(runs, limits), peer / ours]
+
+
+def unknown_plants(count=100):
+    """The first 700 ticks, where the risk is, on plants of every size, noise and room."""
+    peaks, outside = [], []
+    for seed in range(1000, 1000 + count):
+        rng = np.random.default_rng(seed)
+        noise = rng.choice([0, 0.002]), rng.choice([0.001, 0.01, 0.04])
+        plant = modal_plant(seed, *rng.integers(1, [7, 3, 3]), *noise)
+        limits = limits_of(plant, rng.choice([0.1, 0.3]))
+        share, peak = breaches([closed_loop(plant, 700, seed, outputs=limited(limits))], limits)
+        outside.append(share)
+        peaks.append(peak)
+    header = ["Runs", "Runs with a breach", "Ticks in 1,000 outside", "Peak / limit"]
+    row = [count, int(np.sum(np.array(peaks) > 1)), float(np.mean(outside)), max(peaks)]
+    table("Few sensors, random plants: the start of a run", header, [row])
+
+
 def breaches(runs, limits):
     usage = np.concatenate([np.abs(run.y / limits).max(axis=1) for run in runs])
     return 1000 * float(np.mean(usage > 1)), float(usage.max())
@@ -68,6 +96,9 @@ def main():
     own = [modal_plant(200 + seed, *shape) for seed, shape in enumerate(shapes)]
     report("Whole state, published plants", [state_row(p) for p in published_plants("whole_state").values()])
     report("Whole state, random plants", [state_row(plant) for plant in own])
+    own = [modal_plant(300 + n, n, 1, 1, process_noise=0, sensor_noise=0.01) for n in (2, 3, 4, 5)]
+    report("One sensor", [sensor_row(plant) for plant in [*published_plants("few_sensors").values(), *own]])
+    unknown_plants()
 
 
 if __name__ == "__main__":
