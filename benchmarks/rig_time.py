@@ -1,4 +1,4 @@
-"""How much the planner learns from 500 samples, beside the poster's rule and the best that any input could."""
+"""What the planner learns from 500 samples, beside the poster's rule and the best that any input could."""
 
 import cvxpy as cp
 import numpy as np
