@@ -56,9 +56,9 @@ def run_to_a_limit(rig):
         rig.run(1)
 
 
-@pytest.mark.parametrize("sends_applied", [True, False])
-def test_a_run_gives_the_inputs_that_the_sdk_would_get(start, client, sends_applied):
-    running = start(stop={"max_samples": 60}, planner={"kind": "lookahead"})
+@pytest.mark.parametrize(("sends_applied", "delay"), [(True, 0), (False, 0), (False, 2)])
+def test_a_run_gives_the_inputs_that_the_sdk_would_get(start, client, sends_applied, delay):
+    running = start(stop={"max_samples": 60}, delay=delay, planner={"kind": "lookahead"})
     rig = UdpRig(running.port.port, sends_applied=sends_applied)
     assert rig.run_to_the_end()[-1] == FINISHED
     assert_ramped_to_rest(rig)

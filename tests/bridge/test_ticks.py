@@ -78,6 +78,12 @@ def test_a_burst_of_old_frames_is_no_restart():
     assert hear(ticks, 100, 100) is Arrival.NEW
 
 
+def test_noise_in_a_quiet_spell_is_no_restart():
+    ticks, rng = paced(), np.random.default_rng(0)
+    arrivals = {hear(ticks, int(seq), 200 + k) for k, seq in enumerate(rng.integers(2**32, size=1000))}
+    assert arrivals == {Arrival.STALE, Arrival.DOUBTFUL}
+
+
 def test_on_a_bad_network_nearly_every_sound_frame_keeps_its_own_tick():
     rng = np.random.default_rng(0)
     events = []

@@ -104,7 +104,7 @@ class Bridge:
 
     def _tell_server(self) -> None:
         if self.error:
-            self._session.give_up(self.error, self._answered, at_rest=self._rules.done)
+            self._session.give_up(self.error, at_rest=self._rules.done)
 
     def _serve_until_at_rest(self) -> None:
         while not self._rules.done:

@@ -35,7 +35,7 @@ class TickFilter:
         self._payload = b""
         self._first = (0, 0.0)
         self._doubted: tuple[int, float] | None = None
-        self._behind = 0
+        self._behind = self._last_behind = 0
 
     def _paced(self) -> bool:
         """Whether the rig ticks at ``dt``, unlike a simulation that waits for each answer."""
@@ -85,7 +85,8 @@ class TickFilter:
     def _judge_old(self, ahead: int, now: float) -> Arrival:
         # Frames inside the latest jump prove nothing: the jump itself may have been the false one.
         if self.leap == 1 or -ahead >= self.leap:
-            self._behind += 1
+            counts_on = 0 <= ahead - self._last_behind <= NEAR  # Unlike noise.
+            self._behind, self._last_behind = self._behind + 1 if counts_on else 1, ahead
         silent = now - self.heard_at > RESEND_S + RESTART_FRAMES * self._period()
         return Arrival.RESTART if self._behind >= RESTART_FRAMES and silent else Arrival.STALE
 
