@@ -39,7 +39,7 @@ def auto(u, y):
 
 
 def score(model, u, y, fitted, first):
-    """The fit of a simulation from row ``first`` on, its initial state taken from the first ``fitted`` rows."""
+    """The fit of a simulation from row ``first`` on, its initial state from the first ``fitted`` rows."""
     x, sight, forced, free = np.zeros(len(model.A)), model.C, [], []
     for row in u:
         forced.append(model.C @ x + model.D @ row + model.y_offset)

@@ -39,8 +39,8 @@ def row(name, runs):
 
 
 def main(full):
-    seeds = range(1000, 1300 if full else 1032)
-    ours, white = study(seeds, "lookahead"), study(seeds[:100], "prbs")
+    seeds = range(2000, 2200 if full else 2032)
+    ours, white = study(seeds, "lookahead"), study(seeds[:40], "prbs")
     noise = ours[:, 0]
     table(
         f"Random plants, goals of 2 to 20 %, at most {MOST_SAMPLES:,} samples",

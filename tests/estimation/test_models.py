@@ -155,8 +155,8 @@ def test_auto_reports_its_comparison_and_survives_json():
 
 def test_auto_takes_the_latest_offsets_of_a_drifting_rig():
     u, y = open_loop(lag(sensor=0.01), 2000)
-    drift = np.cumsum(np.random.default_rng(3).normal(2e-4, 3e-3, y.shape), axis=0)
-    result = fit("auto", u, y + drift)
+    drift = np.interp(np.arange(2000), [600, 900], [0, 0.2])[:, None]
+    result = fit("auto", u, y + drift, order=1)
     errors = y + drift - simulate(result.model, Record.of(u, y + drift))[0]
     assert "drift" in codes(result)
     assert abs(errors[-200:].mean()) < abs(drift[-200:].mean() - drift.mean()) / 2

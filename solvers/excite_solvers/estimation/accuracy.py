@@ -25,6 +25,7 @@ UNNOTICED = 16.0
 UNNOTICED_PER_CHANNEL = 3.0
 LONGEST_MODE = 650  # Ticks: the longest ringing, or period, that a short run must allow for.
 MODE_WIDTH = 0.5  # Radians per tick. A narrower gap in the input is left to the rivals.
+SETTLING = 3.0  # Time constants.
 PLAUSIBLE = 6.0  # The score by which a rival may lose and still count, though it fits worse.
 UNLIKELY = 0.3  # The weight of a rival that fits better only as chance would make it.
 MARGINAL = 1.5e-3  # A pole counts as on the unit circle only if it is surely this near.
@@ -42,6 +43,7 @@ class Accuracy:
     weights: Floats
     response: Complexes
     radius: Floats
+    outlasted: bool  # A mode in the band is too slow to have settled within the run.
     marginal: bool  # A pole cannot be told from the unit circle.
     integrates: bool  # Such a pole is at 1.
     unstable: bool  # A pole is surely outside the circle.
@@ -74,11 +76,7 @@ def measure(
     variance = variance[:, :, ::2] + variance[:, :, 1::2]
     if errors.whiteness < LEVEL:
         variance *= errors.colour(spectrum.z)
-    # Unless the state is measured, a mode that outlasts the run could as well be the start of a slow swing.
-    unsettled = 0.0 if estimate.measures_state else 3 / rows
-    mean = (weights * _sharpening(spectrum.z, poles[~marginal], std[~marginal], unsettled)) @ variance.sum(
-        axis=2
-    )
+    mean = (weights * _sharpening(spectrum.z, poles[~marginal], std[~marginal])) @ variance.sum(axis=2)
     parametric = mean * _quantile_factor(changes, weights, mean / norm, estimate.spare)
     disputed, doubt = _disagreement(rivals, spectrum, weights, rows)
 
@@ -104,6 +102,7 @@ def measure(
         weights=weights,
         response=response,
         radius=radius,
+        outlasted=bool((np.abs(1 - poles[~marginal]) * rows < SETTLING).any() and low * rows < SETTLING),
         marginal=bool(marginal.any()),
         unstable=bool((~marginal & (outside > 3.5 * std)).any()),
         integrates=bool((np.abs(1 - poles[marginal]) < 2 * MARGINAL).any()),
@@ -176,11 +175,10 @@ def _pole_margins(own: Separated) -> tuple[Complexes, Floats, Floats]:
     return poles[near].astype(complex), np.abs(poles[near]) - 1, np.linalg.norm(moves, axis=0)
 
 
-def _sharpening(z: Complexes, poles: Complexes, std: Floats, unsettled: float) -> Floats:
+def _sharpening(z: Complexes, poles: Complexes, std: Floats) -> Floats:
     """By frequency: how much larger than linear the error is if a pole is in truth nearer the circle."""
     distance = np.abs(1 - np.abs(poles)) + 1e-300
     nearer = np.maximum(1 - 1.5 * std / distance, 0.05)
-    nearer[(distance < unsettled) & (std > 0.03 * distance)] = 0.05
     reach = np.minimum(2 * (distance / np.abs(z[:, None] - poles)) ** 2, 1)
     return np.asarray(1 + (reach * (2 / (nearer * (1 + nearer)) - 1)).max(axis=1, initial=0))
 

@@ -73,8 +73,8 @@ def _analysed(whole: Data, question: Question, past: Past, retire: int) -> Analy
     findings = fault_findings(whole.outputs, past.faults + whole.faults()) + assessment.findings
     if tick >= 0:
         findings.append(change_finding(tick, blended))
-    model, reason = None, None
-    if question.kind == "io" and assessment.accuracy.parametric.min() > 2:
+    model, reason, accuracy = None, None, assessment.accuracy
+    if question.kind == "io" and np.minimum(accuracy.parametric, accuracy.excited).min() > 1.5:
         reason = "The inputs' effect is still unknown. Record longer, with a larger or richer input."
         findings.append(Finding(code="not_identifiable", message=reason))
     else:
@@ -89,7 +89,6 @@ def _analysed(whole: Data, question: Question, past: Past, retire: int) -> Analy
     elif past.has_evidence:
         past = past.faded(question.forgetting ** (retire - whole.rows))
     chart = estimate.chart.only(estimate.chart.columns != fit.system.constant)
-    accuracy = assessment.accuracy
     band = (accuracy.grid, accuracy.weights, float(accuracy.unseen.max() / accuracy.parametric.max()) ** 2)
     return Analysis(
         model=model,

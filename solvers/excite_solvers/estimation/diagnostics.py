@@ -69,6 +69,11 @@ class ErrorModel:
         return int(self.banks.shape[1])
 
     @property
+    def rows(self) -> float:
+        """How many were summed, by weight."""
+        return float(self.gram[-self.outputs - 1, -self.outputs - 1])
+
+    @property
     def _split(self) -> int:
         return self.sections * len(self.lead)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from excite_solvers.estimation.diagnostics import p_value
 from excite_solvers.estimation.estimate import MOST_DRAWS, Estimate
+from excite_solvers.estimation.likelihood import started
 from excite_solvers.estimation.system import System
 from excite_solvers.schema import Bools, Complexes, Floats
 
@@ -46,12 +47,16 @@ def separated(estimate: Estimate, wanted: bool) -> Separated:
             undriven |= (poles == poles[k]) | (poles == poles[k].conjugate())
     if not undriven.any() or undriven.all():
         return whole
-    step, fixed, _ = _to_zero(drive[undriven], changes[:, undriven])
+    step, fixed, rank = _to_zero(drive[undriven], changes[:, undriven])
     moved = system.copy()
     moved.theta[:, : system.constant] += np.tensordot(step, draws, 1)
     data = estimate.fit.data
     mean = (data.weight * data.covered) @ estimate.fit.states / (data.weight @ data.covered)
     moved.offsets[:] -= (moved.theta - system.theta)[:, :n] @ mean
+    # The test above is linearised. The likelihood has the last word.
+    check = started(moved, data, estimate.fit.noise, bool(system.K.any()))
+    if check is None or p_value(check.cost - estimate.fit.cost, rank) < UNDRIVEN_LEVEL**2:
+        return whole
     plant = _without(moved, poles[undriven], mean)
     if plant is None:
         return whole

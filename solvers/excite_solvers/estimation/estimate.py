@@ -48,10 +48,6 @@ class Estimate:
         """The values that are left to estimate the noise from."""
         return float(self.fit.data.counts.sum() - self.chart.size)
 
-    @property
-    def recalls(self) -> bool:
-        return self.prior is not None or self.moments is not None
-
 
 def noise_correction(fit: Fit, parameters: int) -> float:
     """The factor by which fitting has made the errors smaller than the noise."""

@@ -65,7 +65,7 @@ def _fault(data: Data, feedthrough: bool | None) -> str | None:
     for name, values in zip(data.inputs, data.applied.T, strict=True):
         if _still(values[:-1]):
             return f"Input {name} never moves, so its effect cannot be found. Excite it, or leave it out."
-        if _one_sine(values):
+        if _one_sine(values[1:-1]):
             return (
                 f"Input {name} is a single sine, ramp or decay, which many plants answer alike. "
                 "Use steps, a binary sequence or several frequencies."
@@ -116,6 +116,22 @@ def find_feedthrough(data: Data) -> Feedthrough:
         feedback = dof * np.log((abs(own[j]) + 1e-9) / (abs(present[j, j]) + 1e-9)) - len(lagged.past_y)
         direct[j] = together > 15 + 3 * len(outputs) + 10 * max(feedback, 0)
     return Feedthrough(direct, bool(direct.any() and (direct & ~_external(data, lagged)).any()))
+
+
+def all_prompt(data: Data) -> bool:
+    """Whether every input plainly moves the outputs one tick later, and so has no dead time."""
+    lagged, m = _lagged(data.liveliest(GLANCE)), len(data.inputs)
+    if lagged is None or len(lagged.past_u) < 1 + 3 * m:
+        return False
+    latest, given = (
+        lagged.past_u[1 : 1 + m],
+        np.concatenate([lagged.u, np.delete(lagged.past_u, np.s_[1 : 1 + m]), lagged.past_y]),
+    )
+    left = lagged.left(np.concatenate([latest, lagged.y]), given)
+    inputs, outputs = np.arange(m), np.arange(m, len(left))
+    whole = _logdet(partial(left, outputs, inputs))
+    gains = [_logdet(partial(left, outputs, np.delete(inputs, j))) - whole for j in inputs]
+    return min(gains) * (lagged.rows - len(lagged.gram)) > 60 + 3 * len(outputs)
 
 
 def _logdet(covariance: Floats) -> float:

@@ -14,7 +14,7 @@ from excite_solvers.estimation.data import Data, prepare
 from excite_solvers.estimation.dead_time import scan_dead_time
 from excite_solvers.estimation.dense import solve
 from excite_solvers.estimation.estimate import Estimate
-from excite_solvers.estimation.excitation import find_feedthrough, require_excitation
+from excite_solvers.estimation.excitation import all_prompt, find_feedthrough, require_excitation
 from excite_solvers.estimation.export import linear_model
 from excite_solvers.estimation.identify import estimate_of, identify, refitted
 from excite_solvers.estimation.likelihood import Fit, evaluate, linearise
@@ -100,7 +100,7 @@ def _with_dead_time(data: Data, delay: Sequence[int] | None) -> tuple[Data, Esti
     """Only the likelihood tells dead time from a slow rise, so a hint of one calls for the full search."""
     if (given := given_delay(data, delay)) is not None:
         return data.delayed(np.array(given, dtype=np.int64)), None
-    if not scan_dead_time(data, np.zeros(1)).any():
+    if all_prompt(data) or not scan_dead_time(data, np.zeros(1)).any():
         return data, None
     reference = _searched(data)
     if reference.fit.data.rows == data.rows:

@@ -15,9 +15,10 @@ from excite_solvers.estimation.excitation import find_feedthrough, require_excit
 from excite_solvers.estimation.likelihood import Fit, refine, started
 from excite_solvers.estimation.memory import Past
 from excite_solvers.estimation.question import Question
+from excite_solvers.estimation.regression import regress
 from excite_solvers.estimation.search import Search
 from excite_solvers.estimation.spikes import screened
-from excite_solvers.estimation.state import fit_state, known_entries, looks_noisy, regress
+from excite_solvers.estimation.state import fit_state, known_entries, looks_noisy
 from excite_solvers.estimation.structure import EFFORT, Candidate, Family, tolerance_for, work_per_row
 from excite_solvers.estimation.system import System
 from excite_solvers.registry import report_progress
@@ -137,7 +138,7 @@ def _with_evidence(data: Data, question: Question, past: Past) -> tuple[Estimate
         plain = len(past.moments) == seed.system.theta.shape[1]
         joint = regress(shifted, known_entries(question, data), plain, past.moments)
         if joint.changed:
-            return None, past.forgotten(), True
+            return None, replace(past.forgotten(), least_order=1), True
     else:
         assert past.prior is not None
         prior = past.prior
@@ -147,11 +148,11 @@ def _with_evidence(data: Data, question: Question, past: Past) -> tuple[Estimate
         fit = refine(fit, lambda fit: (fit, prior.chart), prior=prior, steps=steps)
         alone = refine(fit, lambda fit: (fit, prior.chart), steps=min(steps, 4), tolerance=2)
         if p_value(fit.cost - alone.cost + prior.excess(fit.system), prior.chart.size) < CHANGE_LEVEL:
-            return None, past.forgotten(), True
+            return None, replace(past.forgotten(), least_order=1), True
         if not state and _outgrown(alone, data, question, past):
             return None, past.forgotten(), False
         joint = replace(from_likelihood(fit, prior.chart, prior), measures_state=state)
-    joint = replace(joint, recalled_errors=past.errors)
+    window, joint = joint, replace(joint, recalled_errors=past.errors)
     # All the rows together can show what no window does. Then start again with a model that has room for it.
     if (
         joint.plain
@@ -160,7 +161,11 @@ def _with_evidence(data: Data, question: Question, past: Past) -> tuple[Estimate
         and looks_noisy(joint.errors)
     ):
         return None, replace(past.forgotten(), noisy=True), False
-    if not state and joint.errors.independence < LEVEL and past.least_order < seed.system.order + 1 <= 8:
+    if (
+        not state
+        and joint.errors.independence < LEVEL < window.errors.independence
+        and seed.system.order < 12
+    ):
         return None, replace(past.forgotten(), least_order=seed.system.order + 1), False
     return joint, past, False
 

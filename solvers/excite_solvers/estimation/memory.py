@@ -10,7 +10,7 @@ from excite_solvers.estimation.data import Data, Scaling
 from excite_solvers.estimation.diagnostics import ErrorModel
 from excite_solvers.estimation.estimate import Estimate
 from excite_solvers.estimation.likelihood import Prior, evaluate, linearise
-from excite_solvers.estimation.state import moments
+from excite_solvers.estimation.regression import moments
 from excite_solvers.estimation.structure import Candidate
 from excite_solvers.estimation.system import Chart, System
 from excite_solvers.schema import Floats, Ints

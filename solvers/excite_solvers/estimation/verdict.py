@@ -19,6 +19,7 @@ from excite_solvers.results.linear import ResidualTest
 
 LOOSEST_TRUSTED = 0.25  # Beyond this error, the response is no longer linear in the parameters' errors.
 INSUFFICIENT = 0.6
+EXACT = 2e-5
 FEWEST_TRUSTED = 48  # Samples. With fewer, the residual tests have no power.
 LINGERING_LEVEL = 1e-9  # For the best of some ten thousand lags and resonances.
 
@@ -52,12 +53,22 @@ def assess(
     """Judge the estimate, or a ``subject`` by it. ``rows`` is the run's length, if more than its data's."""
     fit, data = estimate.fit, estimate.fit.data
     rows = rows or float(min(np.diff(data.starts, append=data.rows).max(), 2 * data.weight.sum()))
+    if estimate.recalled_errors:
+        rows += estimate.recalled_errors.rows
     own = separated(estimate, wanted=not keep_order)
     subject = subject or Candidate(own.plant, data.delay, fit.noise)
     accuracy = measure(estimate, own, subject, band_hz, rows)
     tests = _tests(estimate)
     changed_at = data.rows - 1 if straying(fit) else change_point(fit)
-    doubts = _residual_doubts(estimate, tests) + _instability(subject, accuracy)
+    doubts = _residual_doubts(estimate, tests)
+    firm = accuracy.excited.max() <= LOOSEST_TRUSTED or (
+        not doubts and estimate.spare > 20 * estimate.chart.size
+    )
+    doubts += _instability(subject, accuracy, firm)
+    # A few slow states mimic any mix of slower ones over a short run. Only exact data rule that out.
+    if accuracy.outlasted and not estimate.measures_state and accuracy.stated.max() > EXACT:
+        message = "The run is too short for its slowest mode to settle, so slower ones could hide behind it."
+        doubts.append(Finding(code="short_run", message=message))
     worst, seen = accuracy.stated.max(), data.counts.min()
     enough = seen >= max(FEWEST_TRUSTED, 2.5 * estimate.chart.size / len(data.outputs))
     verdict: Verdict = "trusted"
@@ -65,7 +76,7 @@ def assess(
         verdict = "doubtful"
     if not enough or (min(worst, 2 * accuracy.excited.max()) > INSUFFICIENT and changed_at is None):
         verdict = "insufficient"
-    notes = _model_notes(subject, estimate, accuracy) + _data_notes(estimate, accuracy, enough)
+    notes = _model_notes(subject, estimate, accuracy, firm) + _data_notes(estimate, accuracy, enough)
     return Assessment(subject.system, verdict, accuracy, doubts + notes, tests, changed_at)
 
 
@@ -102,12 +113,12 @@ def _residual_doubts(estimate: Estimate, tests: list[ResidualTest]) -> list[Find
     return doubts
 
 
-def _instability(subject: Candidate, accuracy: Accuracy) -> list[Finding]:
+def _instability(subject: Candidate, accuracy: Accuracy, firm: bool) -> list[Finding]:
     """A pole outside the circle is a doubt unless the data insist on it."""
     if subject.system.radius <= 1:
         return []
     marginal = accuracy.marginal and subject.system.radius < 1 + MARGINAL
-    if (accuracy.unstable or marginal) and accuracy.excited.max() <= LOOSEST_TRUSTED:
+    if (accuracy.unstable or marginal) and firm:
         return []
     message = (
         f"The model has a pole of size {subject.system.radius:.5g}, outside the unit circle, but the data do "
@@ -116,13 +127,13 @@ def _instability(subject: Candidate, accuracy: Accuracy) -> list[Finding]:
     return [Finding(code="unstable_estimate", message=message)]
 
 
-def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy) -> list[Finding]:
+def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy, firm: bool) -> list[Finding]:
     data, system, notes = estimate.fit.data, subject.system, []
     for name, ticks in zip(data.inputs, subject.delay, strict=True):
         if ticks:
             message = f"{name} acts after a dead time of {ticks} ticks ({ticks * data.dt:.4g} s)."
             notes.append(Finding(code="dead_time", channel=name, message=message))
-    if accuracy.stated.min() > INSUFFICIENT:
+    if not firm:
         return notes
     if accuracy.marginal:
         message = (
@@ -133,7 +144,7 @@ def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy) -> 
     if accuracy.unstable and system.radius > 1:
         message = f"The model is unstable, with a pole of size {system.radius:.5g}."
         notes.append(Finding(code="unstable_plant", message=message))
-    if system.radius < np.exp(-1):
+    if system.radius < np.exp(-1) and accuracy.stated.min() < INSUFFICIENT:
         message = "The plant's slowest lag is under one sample, so its dynamics barely show. Sample faster."
         notes.append(Finding(code="slow_sampling", message=message))
     return notes

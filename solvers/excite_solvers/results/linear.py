@@ -47,7 +47,8 @@ class LinearResult(Result):
     def summary(self) -> str:
         model = self.model
         how = "simulation" if self.horizon is None else f"{self.horizon}-step prediction"
-        within = "" if self.accuracy is None else f", response within {100 * self.accuracy:.2g} %"
+        rounded = float(f"{100 * (self.accuracy or 0):.2g}")
+        within = f", response within {rounded:g} %" if rounded else ""
         lines = [
             f"Order {model.order} model of {', '.join(model.outputs)} from {model.samples:,} samples",
             f"Verdict: {self.verdict}{within}",
