@@ -5,6 +5,8 @@ import { count, duration, percent } from "../format.js";
 
 export const isLive = ({ state }) => state === "running" || state === "stopping";
 
+export const isSilent = (session) => isLive(session) && session.idle_s > Math.max(5, 3 * session.dt);
+
 /** The share of the run that is done, under whichever stop rule is nearest. Null if there is none. */
 function share({ stop, accuracy, samples }) {
   // Error falls as the square root of the samples, so the squared ratio is the share of rig time.
@@ -31,8 +33,7 @@ export function lastHeard(session) {
   const idle = session.idle_s;
   if (idle == null) return "never";
   const words = idle < 2 ? "just now" : `${duration(Math.round(idle))} ago`;
-  const overdue = isLive(session) && idle > Math.max(5, 3 * session.dt);
-  return overdue
+  return isSilent(session)
     ? h("span.overdue", { title: "The run has not ended, but the rig is silent." }, words)
     : words;
 }

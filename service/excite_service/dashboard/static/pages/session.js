@@ -8,7 +8,7 @@ import { count, duration, fileName, percent, title } from "../format.js";
 import { poll } from "../poll.js";
 import { modelView } from "../results/model.js";
 import { action, badge, card, facts, findings, needsWrite, note, select } from "../widgets.js";
-import { goal, isLive, lastHeard, progressBar } from "./run-status.js";
+import { goal, isLive, isSilent, lastHeard, progressBar } from "./run-status.js";
 
 const WINDOWS = [200, 500, 2000];
 const VERDICTS = {
@@ -25,6 +25,8 @@ function heading(status, page, refresh) {
     location.hash = "#/sessions";
   };
   const { dt, mode, model, planner } = status.config;
+  // A rig that has gone never finishes its ramp.
+  const over = !isLive(status) || (status.state === "stopping" && isSilent(status));
   return [
     h(
       "div",
@@ -36,9 +38,9 @@ function heading(status, page, refresh) {
       ),
     ),
     // No confirmation: whoever reaches for this has no time for one.
-    isLive(status)
-      ? action("button.stop", "Stop", () => post(`${path}/stop`).then(refresh), needsWrite(page))
-      : action("button", "Delete", erase, needsWrite(page)),
+    over
+      ? action("button", "Delete", erase, needsWrite(page))
+      : action("button.stop", "Stop", () => post(`${path}/stop`).then(refresh), needsWrite(page)),
   ];
 }
 
