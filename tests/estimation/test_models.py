@@ -174,3 +174,12 @@ def test_auto_takes_the_latest_offsets_of_a_drifting_rig():
 def test_parameters_that_do_not_suit_the_record(method, params, words):
     with pytest.raises(InvalidInputError, match=words):
         fit(method, *open_loop(lag(), 100), **params)
+
+
+@pytest.mark.parametrize(("sensor", "seed"), [(0, 0), (0, 1), (0, 2), (0.05, 0)])
+def test_many_states_in_a_short_run_are_noisy_only_if_they_are(sensor, seed):
+    rng = np.random.default_rng(seed)
+    A = 0.9 * np.eye(24) + 0.01 * rng.normal(size=(24, 24))
+    plant = Plant("wide", 1.0, A, rng.normal(size=(24, 6)), np.eye(24), 0.05, sensor)
+    analysis = analyse(Record.of(*open_loop(plant, 400, hold=3, seed=seed)), Question("state"))
+    assert ("sensor_noise" in codes(analysis)) == (sensor > 0)

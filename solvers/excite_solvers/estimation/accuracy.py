@@ -84,7 +84,9 @@ def measure(
     shaping = spectrum.noise_response(fit.noise)
     blind = np.sum(np.abs(shaping) ** 2, axis=2)[:, :, None] * blind[:, None]
     hidden = _hidden(blind, grid, weights, rows) * (not estimate.measures_state)
-    stated = np.sqrt(np.max([parametric, mean + disputed, hidden.max(axis=0)], axis=0))
+    unseen = hidden.max(axis=0)
+    # A mode well short of being noticed is common, and adds to the error of the parameters.
+    stated = np.sqrt(np.max([parametric + unseen / 3, mean + disputed, unseen], axis=0))
     # Between the radius of a disc, 1.73 sigma, and that of a line, 1.96.
     radius = np.sqrt(3.5 * variance + doubt)
 
@@ -97,7 +99,7 @@ def measure(
         stated=_relative(stated**2, norm),
         parametric=_relative(parametric, norm),
         excited=_relative(*(np.sum(covered * each, axis=(0, 2)) for each in (4 * variance, power))),
-        unseen=_relative(hidden.max(axis=0), norm),
+        unseen=_relative(unseen, norm),
         grid=grid,
         weights=weights,
         response=response,

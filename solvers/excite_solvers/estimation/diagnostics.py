@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from excite_solvers.estimation import basis
-from excite_solvers.estimation.dense import inverse_root
+from excite_solvers.estimation.dense import inverse_root, solve
 from excite_solvers.estimation.likelihood import Fit
 from excite_solvers.schema import Complexes, Floats, Ints
 
@@ -33,6 +33,8 @@ class ErrorModel:
     lead: Ints  # The shift of each input.
     gram: Floats  # Of [past inputs, past errors, 1, errors].
     outputs: int
+    fitted: int = 0  # The regressors that the fit has already taken out of the errors.
+    overlap: float = 0.0  # The sum of their correlations from one row to the next.
 
     @classmethod
     def of(cls, fit: Fit, measures_state: bool = False) -> ErrorModel:
@@ -62,7 +64,11 @@ class ErrorModel:
             columns = np.hstack([*past, np.ones_like(root), white])
             columns[:, :-p] *= root * seen
             gram += columns.T @ columns
-        return cls(banks, lead, gram, p)
+        recent = slice(max(end - 2048, 0), end)
+        z = np.column_stack([fit.states[recent], np.nan_to_num(data.u[recent])])
+        z -= z.mean(axis=0)
+        overlap = 1 + float(np.trace(solve(z.T @ z, z[1:].T @ z[:-1])))
+        return cls(banks, lead, gram, p, fit.system.constant + 1, overlap)
 
     @property
     def sections(self) -> int:
@@ -104,7 +110,9 @@ class ErrorModel:
     def whiteness(self) -> float:
         """The p-value of: past errors do not predict the errors."""
         rest = self._explained(slice(0, self._split))
-        return p_value(self._total - rest, self.sections * self.outputs**2)
+        # Errors squeezed into fewer dimensions by the fit explain more of each other by chance.
+        squeeze = max(1 - self.fitted / max(self.rows, 1), 0) ** 1.5
+        return p_value(squeeze * (self._total - rest), self.sections * self.outputs**2)
 
     @property
     def explained_share(self) -> float:
@@ -116,7 +124,9 @@ class ErrorModel:
     def jitter(self) -> float:
         """The p-value of: the errors do not alternate in sign, as noise on a measured state makes them."""
         p, split = self.outputs, self._split
-        lagged = np.diag(self.gram[-p:, split : split + p])
+        lagged = (
+            np.diag(self.gram[-p:, split : split + p]) + self.overlap
+        )  # Fitting alone takes that much off.
         scores = lagged / np.sqrt(np.diag(self.gram)[split : split + p] + 1e-30)
         return min(p_value(scores.sum() ** 2 / p, 1), p * p_value(float(np.max(scores**2)), 1))
 
