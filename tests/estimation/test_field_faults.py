@@ -120,6 +120,16 @@ def test_spikes(method, rows, size, sensor):
 
 
 @every_method
+def test_frozen_sensor(method):
+    u, y = open_loop(lag(), 1000)
+    y[200:] = y[199]
+    result = fit(method, u, y)
+    assert_is_the_lag(result)
+    assert "y0 is stuck from sample 200" in message(result, "frozen_sensor")
+    assert result.fit > 99.9
+
+
+@every_method
 def test_one_sine(method):
     u = np.sin(0.3 * np.arange(1000))[:, None]
     plant = Plant("mode", 1.0, mode(0.2, 0.3), np.array([[0], [1.0]]), np.eye(2), 0, 0.01)

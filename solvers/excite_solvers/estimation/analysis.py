@@ -70,7 +70,11 @@ def _analysed(whole: Data, question: Question, past: Past, retire: int) -> Analy
     assessment = assess(estimate, question.band_hz)
     blended, changed_at = assessment.changed_at is not None, _changed_at(estimate, assessment, whole, first)
     tick = past.changed_at if changed_at is None else past.rows + changed_at
-    findings = fault_findings(whole.outputs, past.faults + whole.faults()) + assessment.findings
+    findings = [
+        *whole.frozen,
+        *fault_findings(whole.outputs, past.faults + whole.faults()),
+        *assessment.findings,
+    ]
     if tick >= 0:
         findings.append(change_finding(tick, blended))
     model, reason, accuracy = None, None, assessment.accuracy

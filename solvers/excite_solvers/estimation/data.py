@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from excite_solvers.estimation.wild import wild_values
+from excite_solvers.estimation.wild import frozen_stretches, wild_values
 from excite_solvers.record import Record, Run
 from excite_solvers.results import Finding
 from excite_solvers.schema import Bools, Floats, Ints
@@ -47,6 +47,7 @@ class Data:
     starts: Ints  # The first row of each logged run.
     weight: Floats  # By row, at most 1.
     delay: Ints
+    frozen: tuple[Finding, ...] = ()  # Their rows are missing from ``measured``.
 
     @property
     def rows(self) -> int:
@@ -125,8 +126,8 @@ class Data:
 
     @property
     def findings(self) -> list[Finding]:
-        """The gaps and spikes, counted."""
-        return fault_findings(self.outputs, self.faults())
+        """Frozen sensors, and the gaps and spikes counted."""
+        return [*self.frozen, *fault_findings(self.outputs, self.faults())]
 
     def faults(self, end: int | None = None) -> Ints:
         """Missing values, the gaps that they form, and spikes, by output: (3, outputs)."""
@@ -180,6 +181,12 @@ def prepare(record: Record, scaling: Scaling | None = None, forgetting: float = 
     """Centre and scale each channel, unless a ``scaling`` is given, and mark the grossest spikes."""
     u, y = (part[0] if len(part) == 1 else np.concatenate(part) for part in zip(*record.runs, strict=True))
     starts = np.cumsum([0] + [len(run.y) for run in record.runs[:-1]])
+    frozen = []
+    for channel, first, end in frozen_stretches(u, y, starts):
+        name, y = record.outputs[channel], y.copy()
+        y[first:end, channel] = np.nan
+        message = f"{name} is stuck from sample {first:,} to {end - 1:,} and is left out there."
+        frozen.append(Finding(code="frozen_sensor", channel=name, message=message))
     spikes = wild_values(u, y)
     if scaling is None:
         scaling = Scaling(*_spread(u), *_spread(np.where(spikes, np.nan, y) if spikes.any() else y))
@@ -195,6 +202,7 @@ def prepare(record: Record, scaling: Scaling | None = None, forgetting: float = 
         starts=starts,
         weight=weight,
         delay=np.zeros(u.shape[1], dtype=np.int64),
+        frozen=tuple(frozen),
     )
 
 

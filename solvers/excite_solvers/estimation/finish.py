@@ -87,9 +87,10 @@ def given_delay(data: Data, delay: Sequence[int] | None) -> tuple[int, ...] | No
 
 def split_of(data: Data) -> int:
     """The first held-out row: at the start of a run, if one is near."""
-    held_out = min(int(HELD_OUT * data.rows), _glance(data))
-    start = int(data.starts[np.abs(data.starts - (data.rows - held_out)).argmin()])
-    return start if abs(data.rows - held_out - start) < held_out / 3 else data.rows - max(held_out, 1)
+    end = int(data.segments[-1, 1]) if len(data.segments) else data.rows
+    held_out = min(int(HELD_OUT * end), _glance(data))
+    start = int(data.starts[np.abs(data.starts - (end - held_out)).argmin()])
+    return start if abs(end - held_out - start) < held_out / 3 else end - max(held_out, 1)
 
 
 def _glance(data: Data) -> int:

@@ -87,7 +87,7 @@ def _fit_io(data: Data, question: Question, past: Past) -> Estimate:
     m, p = len(data.inputs), len(data.outputs)
     rows = int(np.clip(4e6 / (p * (m + 2 * p)) ** 1.3, 2048, SEARCH_ROWS))
     search = Search(data.liveliest(rows), family).run(past.seed)
-    if question.feedthrough is None and family.direct.any() and past.seed is None:
+    if question.feedthrough is None and family.direct.any():
         without = Search(search.data, family._replace(direct=np.zeros(m, dtype=bool))).run(
             seed_of(search.best)
         )
@@ -113,15 +113,10 @@ def refitted(
     """The maximum of the likelihood nearest a system, without a change of structure."""
     fit = started(system, data, noise, bool(system.K.any()))
     steps = min(steps, max(3, int(EFFORT / (work_per_row(system) * data.rows))))
-    return (
-        None
-        if fit is None
-        else refine(
-            fit,
-            Family(system.direct).charted,
-            steps=steps,
-            tolerance=max(tolerance, tolerance_for(system)),
-        )
+    if fit is None:
+        return None
+    return refine(
+        fit, Family(system.direct).charted, steps=steps, tolerance=max(tolerance, tolerance_for(system))
     )
 
 

@@ -1,14 +1,15 @@
-"""Spikes so large that they must go before anything is scaled or fitted. No model is needed."""
+"""Sensor faults so gross that they must go before anything is scaled or fitted. No model is needed."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from excite_solvers.schema import Bools, Floats
+from excite_solvers.schema import Bools, Floats, Ints
 
 WINDOW = 33  # Finds bursts of up to a quarter of this.
 JUMP = 6.0  # In usual steps from one sample to the next.
 DISTANCE = 8.0  # In spreads of the surrounding samples.
+FROZEN_ROWS = 100
 ECHO = 8  # Rows after a lone input pulse in which a lone output pulse is its answer.
 
 
@@ -19,6 +20,32 @@ def wild_values(u: Floats, y: Floats) -> Bools:
         for row in np.flatnonzero(_outlying(u).any(axis=1)):
             wild[row + 1 : row + 1 + ECHO] = False
     return wild
+
+
+def frozen_stretches(u: Floats, y: Floats, starts: Ints) -> list[tuple[int, int, int]]:
+    """(output, first row, end row) of each sensor that sticks while the inputs go on as before.
+
+    It must stick far longer than it ever rests otherwise, so that a coarse sensor does not count. A wait at
+    the start of a run may be dead time.
+    """
+    frozen = []
+    for channel, column in enumerate(y.T):
+        same = column[1:] == column[:-1]
+        if np.count_nonzero(same) < FROZEN_ROWS:
+            continue
+        edges = np.concatenate([[0], np.flatnonzero(~same) + 1, [len(column)]])
+        lengths = np.diff(edges)
+        longest = int(lengths.argmax())
+        first, end = int(edges[longest]) + 1, int(edges[longest + 1])
+        if first - 1 in starts or end - first < FROZEN_ROWS + 5 * np.delete(lengths, longest).max(initial=0):
+            continue
+        during, before = (
+            np.nansum(np.abs(np.diff(part, axis=0)), axis=0) / len(part) for part in (u[first:end], u[:first])
+        )
+        changes = np.count_nonzero(np.abs(np.diff(u[first:end], axis=0)) > 0)
+        if changes >= 10 and (during >= before / 2).all():
+            frozen.append((channel, first, end))
+    return frozen
 
 
 def _outlying(values: Floats) -> Bools:
