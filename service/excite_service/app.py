@@ -6,8 +6,6 @@ import asyncio
 import contextlib
 import gc
 import os
-import sys
-import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -28,7 +26,6 @@ from excite_service.sessions.hub import Hub
 from excite_service.sessions.resources import Resources
 from excite_service.settings import Settings
 from excite_service.store import Store
-from excite_solvers.online.warmup import warm_up
 
 
 class _App(FastAPI):
@@ -74,7 +71,6 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     with Pool(size, niceness=5) as reviewers, Pool(size, niceness=10) as readers:
         app.state.readers = readers
         app.state.sessions = Hub(Resources(app.state.settings, app.state.store, reviewers, readers))
-        _warm_up_aloud()
         threadpool_limits(1)  # On the small matrices of a step, BLAS threads only add jitter.
         reviewers.start()
         readers.start()
@@ -82,21 +78,3 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         gc.freeze()  # A full collection would otherwise walk Numba's objects, for many ticks.
         async with app.state.sessions.running():
             yield
-
-
-def _warm_up_aloud() -> None:
-    """Name each part that takes longer than loading it from the cache would."""
-    notices: list[threading.Timer] = []
-
-    def begin(part: str | None) -> None:
-        if notices:
-            notices.pop().cancel()
-        if part:
-            line = f"Preparing {part}. A first start compiles it, which can take a minute."
-            notices.append(threading.Timer(3, print, [line], {"file": sys.stderr}))
-            notices[0].start()
-
-    try:
-        warm_up(begin)
-    finally:
-        begin(None)

@@ -6,6 +6,7 @@ import contextlib
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 
 import uvicorn
@@ -38,6 +39,7 @@ def run_server(settings: Settings, on_ready: Callable[[str], object]) -> None:
         prepare_children()
         from excite_service.app import create_app  # Slow, so it overlaps the children's imports.
 
+        _warm_up_aloud()  # Before uvicorn takes over the signals, so that Ctrl-C can end a compilation.
         config = uvicorn.Config(
             create_app(settings, store),
             lifespan="on",
@@ -72,3 +74,23 @@ def _bind(settings: Settings) -> socket.socket:
             f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check --host and --port."
         ) from None
     return listener
+
+
+def _warm_up_aloud() -> None:
+    """Name each part that takes longer than loading it from the cache would."""
+    from excite_solvers.online.warmup import warm_up
+
+    notices: list[threading.Timer] = []
+
+    def begin(part: str | None) -> None:
+        if notices:
+            notices.pop().cancel()
+        if part:
+            line = f"Preparing {part}. A first start compiles it, which can take a minute."
+            notices.append(threading.Timer(3, print, [line], {"file": sys.stderr}))
+            notices[0].start()
+
+    try:
+        warm_up(begin)
+    finally:
+        begin(None)

@@ -92,7 +92,15 @@ def test_any_exception_ramps_to_rest_and_ends_the_session(create, where, error):
     assert (abs(rig.us[29]), rig.us[-1]) == (pytest.approx(1), 0)
     assert largest_step(rig.us) <= 0.1 + 1e-12
     status = session.status(fresh=False)
-    assert (status.state, type(error).__name__ in status.reason) == ("finished", True)
+    assert (status.state, type(error).__name__ in status.reason) == ("aborted", True)
+
+
+def test_a_stranger_that_fails_does_not_end_the_run(client):
+    session = client.create_session(lag_config(0.1))
+    RecordingRig().drive(session, 5)
+    with pytest.raises(ZeroDivisionError):
+        client.session(session.id).run(lambda: 1 / 0, RecordingRig().apply, paced=False)
+    assert session.status(fresh=False).state == "running"
 
 
 def test_sigterm_ends_at_rest():

@@ -20,7 +20,8 @@ def create(request):
 
 
 def test_both_kinds_of_session_give_the_same_inputs_and_the_true_model(client):
-    here, there = excite.local(lag_config()), client.create_session(lag_config())
+    config = lag_config(dt=100.0)  # At a pace near dt, a review that runs late would be put off.
+    here, there = excite.local(config), client.create_session(config)
     rigs = [RecordingRig().drive(session, 300) for session in (here, there)]
     np.testing.assert_array_equal(rigs[0].us, rigs[1].us)
     for ours, theirs in zip(here.samples(), there.samples(), strict=True):

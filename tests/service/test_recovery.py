@@ -9,7 +9,7 @@ import pytest
 
 import excite
 from excite_service.sessions.hub import Hub
-from excite_service.sessions.messages import Block, Step
+from excite_service.sessions.messages import Block, Step, Stop
 from excite_service.sessions.resources import Resources
 from excite_service.settings import Settings
 from excite_service.store import open_store
@@ -85,7 +85,7 @@ def test_the_writer_and_a_stop_outlive_the_server(new_hub, run):
     session = run(hub.create(CONFIG))
     run(session.exchange(Block(seq=0, next=50, writer="first")))
     run(session.take_over("second"))
-    run(session.stop("enough"))
+    run(session.stop(Stop(reason="enough")))
     with pytest.raises(excite.WriterError):
         run(step(new_hub(), session.id, 0, 0.0, writer="first"))
     assert run(new_hub().status(session.id)).reason == "enough"
@@ -134,7 +134,7 @@ def test_limits_refuse_new_sessions_and_spare_running_ones(new_hub, run):
     sessions = [run(hub.create(CONFIG)) for _ in range(3)]
     with pytest.raises(excite.TooManySessionsError, match="--max-sessions"):
         run(hub.create(CONFIG))
-    run(sessions[1].stop("make way"))
+    run(sessions[1].stop(Stop(reason="make way")))
     hub.resources.store.create("datasets", {}, {"data": bytes(11_000_000)})
     with pytest.raises(excite.StorageFullError):
         run(hub.create(CONFIG))
@@ -191,5 +191,5 @@ def test_a_stale_replica_never_answers_from_memory(new_hub, run):
         run(step(here, id, 0, 0.0))
     run(run(there.get(id)).take_over("new"))
     assert run(step(here, id, 2, 0.0, writer="new")).state == "running"
-    run(run(there.get(id)).stop("from afar"))
+    run(run(there.get(id)).stop(Stop(reason="from afar")))
     assert run(step(here, id, 3, 0.0, writer="new")).state != "running"

@@ -158,9 +158,9 @@ class LocalSession(Session):
             raise no_model(report)
         return report.model.model_copy(deep=True)
 
-    def _stop(self, reason: str, timeout: float | None) -> Status:
+    def _stop(self, reason: str, abandoned: bool = False, timeout: float | None = None) -> Status:
         with self._lock:
-            self._keep(self._experiment.stop(reason))
+            self._keep(self._experiment.stop(reason, abandoned))
         return self.status(fresh=False)
 
     def _held(self) -> Floats | None:

@@ -77,11 +77,11 @@ class RemoteSession(Session):
     def close(self) -> None:
         self._stream.close()
 
-    def _stop(self, reason: str, timeout: float | None) -> Status:
-        stopped = self._transport.request(
-            "POST", f"{self._path}/stop", json={"reason": reason}, timeout=timeout
+    def _stop(self, reason: str, abandoned: bool = False, timeout: float | None = None) -> Status:
+        body = {"reason": reason, "abandoned": abandoned, "writer": self._writer}
+        return Status.model_validate(
+            self._transport.request("POST", f"{self._path}/stop", json=body, timeout=timeout)
         )
-        return Status.model_validate(stopped)
 
     def _held(self) -> Floats | None:
         return self._last_step and np.array(self._last_step)

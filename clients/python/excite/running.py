@@ -41,7 +41,7 @@ class StepLoop:
         self._limits = InputLimits(session.config)
         self._acting = self._commanded = self._rules.u
         self._from_rest = acting is None
-        self._unanswered: deque[int] = deque()
+        self._sent: deque[tuple[int, Reply | None]] = deque()
         self.seq = 0
 
     @property
@@ -65,22 +65,18 @@ class StepLoop:
         if self._applied and self.seq:
             acted = self._applied()
         self._session.post_step(self.seq, y, acted)
-        self._unanswered.append(self.seq)
-        due = self.seq - self._session.config.delay
-        newest = None
-        while self._unanswered and self._unanswered[0] <= due:  # Several only after skipped ticks.
-            newest = self._unanswered.popleft()
+        # A simulation takes each reply at once, so that a lost connection never costs it a tick.
+        self._sent.append((self.seq, None if self._clock.paced else self._session.wait_for(self.seq)))
+        due = None
+        while self._sent and self._sent[0][0] + self._session.config.delay <= self.seq:
+            due = self._sent.popleft()  # More than one only after skipped ticks.
         u = self._acting
-        if newest is not None:
-            u = self._rules.answer(newest, self._reply(newest, deadline))
+        if due:
+            seq, reply = due
+            u = self._rules.answer(seq, reply or self._session.collect(seq, deadline))
             if self._rules.error:
                 raise self._rules.error
         self._set(u)
-
-    def _reply(self, seq: int, deadline: float) -> Reply | None:
-        if not self._clock.paced:
-            return self._session.wait_for(seq)
-        return self._session.collect(seq, deadline)
 
     def _set(self, u: Floats) -> None:
         self._commanded = u

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from excite.logs import Log
@@ -19,7 +18,7 @@ from excite.rig import Reply
 from excite.running import BlockLoop, StepLoop
 from excite.status import FINAL_STATES, Status
 from excite_solvers.config import SessionConfig
-from excite_solvers.errors import Error, InvalidInputError
+from excite_solvers.errors import Error, InvalidInputError, WriterError
 from excite_solvers.results import LinearModel
 from excite_solvers.schema import Floats
 
@@ -146,7 +145,7 @@ class Session(ABC):
             try:
                 loop.run(first)
             except BaseException as error:
-                self.give_up(error, loop.seq, at_rest=loop.come_to_rest(error))
+                self.give_up(error, at_rest=loop.come_to_rest(error))
                 raise
             finally:
                 self.missed = loop.missed
@@ -156,23 +155,18 @@ class Session(ABC):
             logger.warning("The run was aborted: %s", status.reason)
         return status
 
-    def give_up(self, error: BaseException, seq: int, at_rest: bool) -> None:
-        """Tell the server, if it is there and the session is still ours, that the run is over."""
-        if isinstance(error, Error) and error.code == "writer_conflict":
-            return
-        with contextlib.suppress(Error):
+    def give_up(self, error: BaseException, at_rest: bool) -> None:
+        """Tell the server, if it is there and the session is still ours, that the rig's loop has ended."""
+        if not isinstance(error, WriterError):
             cause = (
-                error.detail if isinstance(error, Error) else f"The rig's loop raised {type(error).__name__}."
+                error.detail if isinstance(error, Error) else f"the rig's loop raised {type(error).__name__}"
             )
-            status = self._stop(cause[:200], timeout=2.0)
-            if at_rest and status.state == "stopping":
-                unmeasured = np.full(len(self.config.outputs), np.nan)
-                rest = [channel.rest for channel in self.config.inputs]
-                self.step_within(2.0, unmeasured, rest, max(seq, status.next_seq) + 1)
+            with contextlib.suppress(Error):
+                self.state = self._stop(cause[:200], abandoned=at_rest, timeout=2.0).state
 
     def stop(self, reason: str = "stopped on request") -> Status:
         """End the run. Keep stepping until ``done``: the replies ramp to rest."""
-        return self._stop(reason, None)
+        return self._stop(reason)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the log as a CSV file that ``excite fit`` reads. A failure leaves an older file as it was."""
@@ -214,7 +208,7 @@ class Session(ABC):
         """Let go of sockets and files. The run is not stopped."""
 
     @abstractmethod
-    def _stop(self, reason: str, timeout: float | None) -> Status: ...
+    def _stop(self, reason: str, abandoned: bool = False, timeout: float | None = None) -> Status: ...
 
     @abstractmethod
     def _held(self) -> Floats | None:

@@ -13,12 +13,12 @@ from excite.status import Status, no_model, standing, status_of
 from excite_service import metrics
 from excite_service.sessions import exports
 from excite_service.sessions.logged import LoggedExperiment
-from excite_service.sessions.messages import Block, Step
+from excite_service.sessions.messages import Block, Step, Stop
 from excite_service.sessions.resources import Resources
 from excite_service.sessions.shared_result import SharedResult
 from excite_service.store import Document
 from excite_solvers.config import SessionConfig
-from excite_solvers.errors import Error
+from excite_solvers.errors import Error, WriterError
 from excite_solvers.online.experiment import Experiment, Reply
 from excite_solvers.results.session import Report
 
@@ -80,8 +80,13 @@ class LiveSession:
         if experiment := self.log.peek():
             experiment.tidy()
 
-    async def stop(self, reason: str) -> None:
-        await self.log.write(lambda experiment: _Event(experiment.stop(reason)))
+    async def stop(self, message: Stop) -> None:
+        def act(experiment: Experiment) -> _Event:
+            if message.abandoned and experiment.samples and message.writer != experiment.writer:
+                raise WriterError("Only its writer knows that a rig is at rest. Stop it without abandoned.")
+            return _Event(experiment.stop(message.reason, message.abandoned))
+
+        await self.log.write(act)
         self._conclude_once_ended()
 
     async def take_over(self, writer: str | None) -> None:

@@ -43,6 +43,8 @@ class Block(_Message):
 
 class Stop(_Message):
     reason: str = Field(default="stopped on request", min_length=1, max_length=200)
+    abandoned: bool = Field(default=False, description="From the writer: its rig has come to rest by itself.")
+    writer: Writer = None
 
 
 class TakeOver(_Message):

@@ -191,7 +191,7 @@ async def get_samples(
 async def stop_session(request: Request, id: str) -> Response:
     """End the run. The rig's next replies ramp to rest."""
     session = await _hub(request).get(id)
-    await session.stop(Stop.parse(from_json(await request.body() or b"{}")).reason)
+    await session.stop(Stop.parse(from_json(await request.body() or b"{}")))
     return await _status(session, False)
 
 
