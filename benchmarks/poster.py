@@ -3,8 +3,8 @@
 The poster gives no matrices for its aircraft, so the L-1011 stands in. Every planner has the power
 ``mean |u|^2 = 1``, meets the same noise, and is scored by the Frobenius error of least squares.
 Gradient and TOPLE follow Algorithm 1: 10 random inputs, then a new plan there and half way. The oracle is
-the gradient planner on the true plant. Greedy and look-ahead run through a session's state machine, whose
-time includes the model checks that a session makes. 200 trials by default; 1,000 with ``--full``.
+the gradient planner on the true plant. Greedy and look-ahead run through a session's state machine,
+with the power kept at every tick. 200 trials by default; 1,000 with ``--full``.
 """
 
 import sys

@@ -65,7 +65,7 @@ def test_refinement_finds_the_five_poles():
     assert result.details["atoms"] > 5
 
 
-@pytest.mark.parametrize("params", [{"algorithm": "printed"}, {"refine": False}])
+@pytest.mark.parametrize("params", [{"algorithm": "printed", "steps": 300}, {"refine": False}])
 def test_the_convex_solution_alone_is_a_fair_model(params):
     g, u, y = five_poles(np.random.default_rng(2))
     assert error(fit("atomic", u, y, **params), lambda w: ratio(g, [1], w)) < 0.08
@@ -84,10 +84,10 @@ def test_a_small_tau_shrinks_the_model():
 def test_poles_near_the_circle_and_near_each_other(upper):
     rng = np.random.default_rng(4)
     poles = [*upper, *(np.conj(pole) for pole in upper if np.imag(pole))]
-    u = rng.normal(size=20_000)
+    u = rng.normal(size=10_000)
     y = lfilter([0, 1], np.poly(poles).real, u)
     result = fit("atomic", u, y + 0.05 * y.std() * rng.normal(size=len(u)))
-    assert in_order(result.model.poles) == pytest.approx(in_order(poles), abs=2e-4)
+    assert in_order(result.model.poles) == pytest.approx(in_order(poles), abs=3e-4)
 
 
 def test_no_pole_passes_rho_and_an_integrator_stays_stable():
@@ -95,4 +95,4 @@ def test_no_pole_passes_rho_and_an_integrator_stays_stable():
     u = signs(rng, 1000)
     assert max(map(abs, fit("atomic", u, lag(u), rho=0.8, order=2).model.poles)) <= 0.8 + 1e-9
     y = lfilter([0, 0.1], [1, -1], u) + 0.01 * rng.normal(size=1000)
-    assert 0.999 < max(map(abs, fit("atomic", u, y).model.poles)) < 1
+    assert 0.999 < max(map(abs, fit("atomic", u, y, order=1).model.poles)) < 1

@@ -104,7 +104,7 @@ def test_without_a_model_the_input_is_random_and_small_under_output_limits():
 
 def test_what_cannot_be_played_safely_is_refused(rng):
     with pytest.raises(InvalidInputError, match="dither"):
-        fit("design", *closed_loop(rng, 2000, reference=0.2))
+        fit("design", *closed_loop(rng, 4000, reference=0.2))
     u = signs(rng, 200)
     with pytest.raises(InvalidInputError, match="outside its limits"):
         fit("design", u, lag(u) + 5, planner="gradient", outputs=[{"name": "y0", "max": 1}])

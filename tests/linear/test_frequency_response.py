@@ -46,6 +46,16 @@ def test_an_unstable_plant_in_closed_loop():
     assert plain.verdict != "trusted"
 
 
+def test_a_sweep_is_trusted_over_its_band():
+    u = signal.chirp(np.arange(3000), 0.001, 3000, 0.3)
+    y = signal.lfilter(*S, u) + 0.05 * np.random.default_rng(5).normal(size=3000)
+    assert fit("frequency_response", u, y).verdict != "trusted"
+    result = fit("frequency_response", u, y, band_hz=(0.01, 0.25))
+    assert result.verdict == "trusted"
+    assert result.frequency_hz.max() == 0.25
+    assert error(result, lambda w: ratio(*S, w)) < result.accuracy < 0.01
+
+
 def test_too_long_a_segment_is_named():
     u = signs(np.random.default_rng(4), 500)
     with pytest.raises(NotIdentifiableError, match="shorter segment"):

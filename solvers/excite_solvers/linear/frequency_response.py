@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 from scipy import fft
 from scipy.special import fdtri
 
-from excite_solvers.errors import NotIdentifiableError
+from excite_solvers.config import Size
+from excite_solvers.errors import InvalidInputError, NotIdentifiableError
 from excite_solvers.estimation.data import Data, prepare
 from excite_solvers.estimation.dead_time import scan_dead_time
 from excite_solvers.estimation.excitation import require_excitation
@@ -37,6 +39,9 @@ class Params(Strict):
         ge=0,
         le=200,
         description="Lags of the prewhitening filter; 0 gives Welch's plain H1 estimate. Default: chosen.",
+    )
+    band_hz: tuple[Annotated[float, Field(ge=0)], Size] | None = Field(
+        default=None, description="The band to return and to judge. Default: up to the Nyquist frequency."
     )
     segment: int | None = Field(
         default=None,
@@ -88,6 +93,16 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
     length, firsts = _segments(spans[spans > 0], params.segment, m, len(taps))
     spectra = _spectra(signals, firsts, length)
     angles = np.arange(1, len(spectra) + 1) * np.pi / len(spectra)
+    share = 1.0
+    if params.band_hz:
+        low, high = (2 * np.pi * data.dt * edge for edge in params.band_hz)
+        inside = (low <= angles) & (angles <= high * (1 + 1e-9))
+        if not inside.any():
+            raise InvalidInputError(
+                f"band_hz holds no frequency: they lie {angles[0] / (2 * np.pi * data.dt):.3g} Hz apart, up "
+                f"to {0.5 / data.dt:g} Hz. Widen it, or ask for a longer segment."
+            )
+        spectra, angles, share = spectra[inside], angles[inside], float(inside.mean())
 
     shifts = np.exp(-1j * np.outer(angles, np.arange(lags, -1, -1)))
     polynomial = np.einsum("fk,pkq->fpq", shifts, taps[:p].reshape(p, lags + 1, m + p))
@@ -109,7 +124,7 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
     variance = noise[:, :, None] * spread[:, None] * (1 + uncorrected) / spare
     to_output = np.concatenate([colour, -colour @ polynomial[..., :m]], axis=2)
     explained = _power(to_output @ spectra[:, : p + m, r], np.linalg.inv(spectra[:, r, r] + floor))
-    accuracy = _accuracy(response, variance, length / 4)
+    accuracy = _accuracy(response, variance, share * length / 4)
     verdict, findings = _judged(data, accuracy, biased=survey.feedback and lags == 0)
     return SpectrumResult(
         dt=data.dt,
@@ -210,7 +225,7 @@ def _judged(data: Data, accuracy: float, biased: bool) -> tuple[Verdict, list[Fi
         message = "The input follows the output, and feedback biases a plain estimate. Leave order unset."
         findings.append(Finding(code="feedback", message=message))
     if accuracy > LOOSEST_TRUSTED:
-        message = "The response is uncertain over part of the band: see error and coherence."
+        message = "Part of the response is uncertain: see error and coherence, and set band_hz."
         findings.append(Finding(code="weak_response", message=message))
     if accuracy > INSUFFICIENT or data.counts.min() < FEWEST_TRUSTED:
         return "insufficient", findings

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from excite_solvers.errors import NotIdentifiableError
 from excite_solvers.estimation.data import Data
-from excite_solvers.estimation.spectrum import Spectrum, frequency_grid
+from excite_solvers.estimation.spectrum import frequency_grid
 from excite_solvers.estimation.system import System
 from excite_solvers.linear.conditions import Conditions
 from excite_solvers.linear.markov import MarkovParams, Regression
 from excite_solvers.linear.stable_spline import fit_stable_spline
 from excite_solvers.linear.windows import root
 from excite_solvers.record import Record
-from excite_solvers.schema import Floats
+from excite_solvers.schema import Complexes, Floats, Ints
 
 SIGMAS = 3.0  # The half-width of a band that is not given.
 _DRAWS = 32
+_NUDGE = 1e-3
 
 
 def impulse_sizes(record: Record) -> Floats | None:
@@ -69,30 +72,42 @@ def raw_conditions(record: Record, lags: int, noise: Floats | None) -> Condition
 def estimated_conditions(data: Data, pilot: System, lags: int, points: int) -> Conditions:
     """Markov parameters and frequency points from a long regression on the whole record.
 
-    The ``pilot`` only places the points: evenly along its Nyquist curves, so most lie where most happens.
+    The ``pilot`` only says where the resonances are, to look closely there.
     """
     regression = Regression.of(data, MarkovParams(), columns=240)
     (theta, noise), m, p = regression.least_squares(), len(data.inputs), len(data.outputs)
     if regression.survey.narrow_band:  # Least squares is wild outside the band, and would set the gain.
         theta = regression.under_stable_spline()[0]
-    grid = frequency_grid([pilot.poles], data.rows, 128)
-    grid = grid[grid >= min(3 / data.rows, 0.1)]  # The record says nothing of lower frequencies.
-    curve = Spectrum(pilot, 0 * data.delay, grid).response
-    length = np.linalg.norm(
-        np.diff(curve / (np.abs(curve).max(axis=(0, 2))[:, None] + 1e-100), axis=0), axis=(1, 2)
-    )
-    along = np.cumsum(length / (length.sum() + 1e-100) + 0.3 * np.diff(grid) / np.pi)
-    angles = np.interp((np.arange(points) + 0.5) / max(points, 1) * along[-1], along, grid[1:])
-
     shocks = np.random.default_rng(0).normal(size=(len(theta), _DRAWS * p))
     errors = (
         solve_triangular(root(regression.gram), shocks, lower=True, trans="T").reshape(-1, _DRAWS, p) * noise
     )
     # Small draws, scaled back up: on exact data the coefficients are loose but the plant is not.
-    members = [theta, *(theta + 1e-3 * error for error in errors.transpose(1, 0, 2))]
-    markov = np.array([regression.markov(member, lags) for member in members])
-    response = np.array([regression.response(member, angles) for member in members])
-    late, off = (SIGMAS * 1e3 * np.std(each[1:] - each[0], axis=0) + 1e-6 for each in (markov, response))
+    members = [theta, *(theta + _NUDGE * error for error in errors.transpose(1, 0, 2))]
+    grid = frequency_grid([pilot.poles], data.rows, 128)
+    grid = grid[grid >= min(3 / data.rows, 0.1)]  # The record says nothing of lower frequencies.
+    markov, late = _with_bands([regression.markov(member, lags) for member in members])
+    response, off = _with_bands([regression.response(member, grid) for member in members])
+    at = _telling_points(grid, response, off, points)
+    # A band wider than the response itself says nothing, and only strains the solver.
+    peak = np.abs(np.concatenate([markov, response[at]])).max(axis=0) + 1e-6
     unit = np.eye(lags * m).reshape(lags * m, lags, m)
-    y, y_noise = (each.transpose(0, 2, 1).reshape(lags * m, p) for each in (markov[0], late))
-    return Conditions(markov[0], unit, y, y_noise, angles, response[0], off)
+    y, y_noise = (each.transpose(0, 2, 1).reshape(lags * m, p) for each in (markov, np.minimum(late, peak)))
+    return Conditions(markov, unit, y, y_noise, grid[at], response[at], np.minimum(off[at], peak))
+
+
+def _with_bands(members: list[Any]) -> tuple[Any, Floats]:
+    return members[0], SIGMAS / _NUDGE * np.std(np.array(members[1:]) - members[0], axis=0) + 1e-6
+
+
+def _telling_points(grid: Floats, response: Complexes, bands: Floats, count: int) -> Ints:
+    """Points spread evenly along the Nyquist curves, as far as those are known."""
+    size, doubt = (np.linalg.norm(each, axis=2) for each in (response, bands))
+    known = 1 / (1 + (4 * doubt / (size + 1e-100)) ** 4) + 1e-9
+    moves = np.linalg.norm(np.diff(response, axis=0), axis=2) / (
+        size[1:] + 0.1 * (known * size).max(axis=0) + 1e-100
+    )
+    along = np.cumsum(
+        np.mean(np.minimum(known[1:], known[:-1]) * (moves + 0.2 * np.diff(grid)[:, None]), axis=1)
+    )
+    return np.unique(np.searchsorted(along, (np.arange(count) + 0.5) / count * along[-1])) + 1

@@ -29,7 +29,7 @@ SEARCH_ROWS = 30_000
 
 def slowest_pole(data: Data) -> float:
     """No record tells a pole beyond this one from an integrator."""
-    return 1 - min(0.1 / data.rows, 1e-3)
+    return 1 - 1e-3 / data.rows
 
 
 def stable_pilot(data: Data) -> tuple[Survey, System]:
@@ -98,15 +98,15 @@ def reduced(
 
     def scored() -> Iterator[tuple[int, float]]:
         least = np.inf
-        for states in range(1, min(max(highest, 1), HIGHEST_CHOSEN_ORDER) + 1):
+        # Each run's initial state is fitted too, and in short runs that alone could explain everything.
+        room = part.counts.sum() / len(part.segments) / 3
+        for states in range(1, max(int(min(highest, room, HIGHEST_CHOSEN_ORDER)), 1) + 1):
             fit = polished(start(states), part, family, least - 10)
             least, found[states] = min(least, fit.cost), fit.system
-            yield (
-                states,
-                fit.cost + NARROW_BAND_PRICE * part.counts.sum() * states
-                if survey.narrow_band
-                else _whitened_cost(fit),
-            )
+            if survey.narrow_band:
+                yield states, fit.cost + states * NARROW_BAND_PRICE * part.counts.sum()
+            else:
+                yield states, _whitened_cost(fit) + states * len(part.segments)
 
     found: dict[int, System] = {}
     order = order or simplest(scored(), part.rows, survey.longest.channels)
@@ -127,7 +127,8 @@ def _whitened_cost(fit: Fit) -> float:
         return np.inf
     errors = Signals(residuals(fit), fit.data.segments, inputs=0)
     lags = errors.most_lags(6, rows_per_column=10)
-    if lags == 0:
+    # In short runs, fitting the initial states colours the errors by itself.
+    if lags == 0 or errors.count(0) < 60 * len(errors.spans):
         return fit.cost
     windows = errors.windows(lags)
     return fit.cost + windows.best_lags(with_outputs=True)[1] - windows.best_lags(with_outputs=False)[1]

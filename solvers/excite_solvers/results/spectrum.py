@@ -16,7 +16,7 @@ class SpectrumResult(Result):
     dt: float
     inputs: list[str]
     outputs: list[str]
-    frequency_hz: Array = Field(description="(frequencies,), from above zero to the Nyquist frequency.")
+    frequency_hz: Array = Field(description="(frequencies,), evenly spaced, without zero.")
     response: ComplexArray = Field(description="(frequencies, outputs, inputs).")
     error: Array = Field(description="The true response lies within this radius, at 95 % confidence.")
     coherence: Array = Field(
