@@ -108,6 +108,8 @@ def test_what_cannot_be_played_safely_is_refused(rng):
     u = signs(rng, 200)
     with pytest.raises(InvalidInputError, match="outside its limits"):
         fit("design", u, lag(u) + 5, planner="gradient", outputs=[{"name": "y0", "max": 1}])
+    with pytest.raises(InvalidInputError, match="nothing to learn"):
+        fit("design", u, lag(u), model={"kind": "state", "A": [[0.9]], "B": [[0.1]]})
     with pytest.raises(InvalidInputError, match="record has y0"):
         fit("design", u, lag(u), outputs=[{"name": "a"}, {"name": "b"}])
 

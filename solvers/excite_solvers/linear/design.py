@@ -108,13 +108,14 @@ def design(record: Record, params: Params) -> DesignResult:
     u = u if params.continues else room.ending_at_rest(u)
     report_progress(0.8)
     if stretch and (share := min(share, stretch.safe_share(fallback - center, u - center))) < 0.5:
-        message = (
-            f"To keep the outputs inside their limits on this model, the input is cut to {share:.0%} of the "
-            "plan. More data will allow more."
-        )
+        message = f"To keep the outputs inside their limits on this model, the input is cut to {share:.0%} of the plan."
         findings.append(Finding(code="input_reduced", message=message))
     if share < 1:
         u = np.clip(fallback + share * (u - fallback), room.limits.low, room.limits.high)
+        if np.linalg.norm(rest - center) > room.limits.max_norm < np.linalg.norm(u - center, axis=1).max():
+            raise InvalidInputError(
+                "The output limits need inputs nearer to rest than max_norm allows. Move center toward rest."
+            )
     return DesignResult(
         dt=record.dt,
         inputs=list(record.inputs),
@@ -173,6 +174,10 @@ def _by_name(channels: list[Channel], names: tuple[str, ...], key: str) -> dict[
 def _stretch(record: Record, config: SessionConfig, params: Params) -> tuple[Stretch, Assessment]:
     model = config.model
     known_A, known_B = (None if each is None else np.array(each, dtype=float) for each in (model.A, model.B))
+    if known_A is not None and known_B is not None and np.isfinite(np.hstack([known_A, known_B])).all():
+        raise InvalidInputError(
+            "model.A and model.B leave nothing to learn. Put null for each unknown entry."
+        )
     question = Question(model.kind, known_A, known_B, forgetting=model.forgetting, order=params.order)
     estimate = identify(prepare(record, forgetting=model.forgetting), question)[0]
     assessment, radius = assess(estimate), estimate.fit.system.radius

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from excite_solvers.schema import Floats
+from excite_solvers.schema import Floats, Ints
 
 _RELAXATION = 1.6
 _MEMORY = 9
@@ -21,13 +21,14 @@ class Hankel:
         rows = int(np.clip(round((lags + 1) * channels / (channels + outputs)), min(2, lags), lags))
         entries = np.arange(lags * channels * outputs).reshape(lags, channels, outputs)
         blocks = entries[np.add.outer(np.arange(rows), np.arange(lags + 1 - rows))]
-        self._index = blocks.transpose(0, 3, 1, 2).reshape(rows * outputs, -1)
+        self._index: Ints = blocks.transpose(0, 3, 1, 2).reshape(rows * outputs, -1)
         self.lags, self.outputs = lags, outputs
         self.symmetric = channels == outputs == 1 and lags % 2 == 1
         self.counts = self.adjoint(np.ones(self._index.shape))[:, 0]
 
     def __call__(self, theta: Floats) -> Floats:
-        return np.asarray(theta.ravel()[self._index])
+        flat: Floats = theta.ravel()
+        return flat[self._index]
 
     def adjoint(self, matrix: Floats) -> Floats:
         return np.bincount(self._index.ravel(), matrix.ravel()).reshape(-1, self.outputs)
