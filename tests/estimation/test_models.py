@@ -183,3 +183,14 @@ def test_many_states_in_a_short_run_are_noisy_only_if_they_are(sensor, seed):
     plant = Plant("wide", 1.0, A, rng.normal(size=(24, 6)), np.eye(24), 0.05, sensor)
     analysis = analyse(Record.of(*open_loop(plant, 400, hold=3, seed=seed)), Question("state"))
     assert ("sensor_noise" in codes(analysis)) == (sensor > 0)
+
+
+def test_many_short_runs_can_earn_trust():
+    us = [binary(12, seed=run) for run in range(300)]
+    result = fit(
+        "pem",
+        us,
+        [respond(lag(0.7, 0.3, sensor=0.01), u, run, start=[run % 3 - 1]) for run, u in enumerate(us)],
+    )
+    assert poles(result.model) == pytest.approx([0.7], abs=0.002)
+    assert result.verdict == "trusted"

@@ -68,7 +68,12 @@ def measure(
     poles, outside, std = _pole_margins(own)
     limit = np.where(np.abs(1 - poles) < 2 * MARGINAL, MARGINAL, MARGINAL / 5)  # Light damping is common.
     marginal = (np.abs(outside) < 3.5 * std + 0.01 / rows) & (np.abs(outside) + 2 * std < limit)
-    weights = _resolved_band(grid, low, high, poles[marginal], rows)
+    unstable, width = bool((outside > 3.5 * std + 0.01 / rows).any()), min(2 * np.pi / rows, 0.5)
+    if (outside > 3.5 * std + MARGINAL).any():
+        # Such a plant runs under feedback, which flattens its sharpest peaks: their height is of no use.
+        marginal, width = np.abs(outside) + 2 * std < 2 * MARGINAL, max(width, 8 * MARGINAL)
+        marginal &= np.abs(outside) < MARGINAL
+    weights = _resolved_band(grid, low, high, poles[marginal], width)
     norm = energy(spectrum.response, weights) + 1e-100
 
     changes = spectrum.changes(own.draws)
@@ -106,16 +111,16 @@ def measure(
         radius=radius,
         outlasted=bool((np.abs(1 - poles[~marginal]) * rows < SETTLING).any() and low * rows < SETTLING),
         marginal=bool(marginal.any()),
-        unstable=bool((~marginal & (outside > 3.5 * std)).any()),
+        unstable=unstable,
         integrates=bool((np.abs(1 - poles[marginal]) < 2 * MARGINAL).any()),
         weakest=float(grid[((blind.max(axis=2) / norm).max(axis=1) * (weights > 0)).argmax()]),
     )
 
 
-def _resolved_band(grid: Floats, low: float, high: float, marginal: Complexes, rows: float) -> Floats:
+def _resolved_band(grid: Floats, low: float, high: float, marginal: Complexes, width: float) -> Floats:
     """Weights that integrate over the band, less what the run cannot resolve next to a marginal pole."""
     whole = trapezoid(grid, low, high)
-    near = np.abs(grid[:, None] - np.abs(np.angle(marginal))) < min(2 * np.pi / rows, 0.5)
+    near = np.abs(grid[:, None] - np.abs(np.angle(marginal))) < width
     weights = whole * ~near.any(axis=1)
     return np.asarray(weights if weights.any() else whole + 1e-300)
 

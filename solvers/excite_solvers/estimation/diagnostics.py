@@ -34,6 +34,7 @@ class ErrorModel:
     gram: Floats  # Of [past inputs, past errors, 1, errors].
     outputs: int
     fitted: int = 0  # The regressors that the fit has already taken out of the errors.
+    absorbed: float = 0.0  # The entries of initial states that it has fitted to them.
     overlap: float = 0.0  # The sum of their correlations from one row to the next.
 
     @classmethod
@@ -64,11 +65,12 @@ class ErrorModel:
             columns = np.hstack([*past, np.ones_like(root), white])
             columns[:, :-p] *= root * seen
             gram += columns.T @ columns
+        absorbed = len(data.segments) * fit.system.order * bool(fit.system.F.any())
         recent = slice(max(end - 2048, 0), end)
         z = np.column_stack([fit.states[recent], np.nan_to_num(data.u[recent])])
         z -= z.mean(axis=0)
         overlap = 1 + float(np.trace(solve(z.T @ z, z[1:].T @ z[:-1])))
-        return cls(banks, lead, gram, p, fit.system.constant + 1, overlap)
+        return cls(banks, lead, gram, p, fit.system.constant + 1, absorbed, overlap)
 
     @property
     def sections(self) -> int:
@@ -112,7 +114,9 @@ class ErrorModel:
         rest = self._explained(slice(0, self._split))
         # Errors squeezed into fewer dimensions by the fit explain more of each other by chance.
         squeeze = max(1 - self.fitted / max(self.rows, 1), 0) ** 1.5
-        return p_value(squeeze * (self._total - rest), self.sections * self.outputs**2)
+        # Each initial state ties the errors of its run together.
+        tied = self.sections * self.absorbed**2 / max(self.rows * self.outputs, 1)
+        return p_value(squeeze * (self._total - rest) - tied, self.sections * self.outputs**2)
 
     @property
     def explained_share(self) -> float:

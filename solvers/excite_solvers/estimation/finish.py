@@ -110,7 +110,7 @@ def _with_dead_time(data: Data, delay: Sequence[int] | None) -> tuple[Data, Esti
 
 
 def _searched(data: Data) -> Estimate:
-    data, question = data.delayed(0 * data.delay), Question(feedthrough=None)
+    data, question = data.delayed(0 * data.delay), Question(feedthrough=None, effort=0.25)
     try:
         return identify(data.liveliest(_glance(data)), question)[0]
     except NotIdentifiableError:

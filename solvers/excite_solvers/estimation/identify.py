@@ -44,7 +44,7 @@ def identify(data: Data, question: Question, past: Past | None = None) -> tuple[
         spikes = screened(estimate.fit) if round_ < 3 else data.spikes
         if np.array_equal(spikes, data.spikes):
             break
-        data = replace(data, spikes=spikes)
+        data, question = replace(data, spikes=spikes), replace(question, effort=question.effort / 2)
         if not past.has_evidence:
             past = replace(past, seed=seed_of(estimate.fit))
     return estimate, replace(kept, seed=seed_of(estimate.fit))
@@ -79,7 +79,7 @@ def family_of(data: Data, question: Question, least_order: int = 1) -> Family:
     if question.feedthrough is None:
         direct = find_feedthrough(data).inputs
     delay = None if question.delay is None else np.array(question.delay, dtype=np.int64)
-    return Family(direct, question.order, delay, question.noise_model, least_order)
+    return Family(direct, question.order, delay, question.noise_model, least_order, question.effort * EFFORT)
 
 
 def _fit_io(data: Data, question: Question, past: Past) -> Estimate:

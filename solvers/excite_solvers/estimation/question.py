@@ -20,4 +20,5 @@ class Question:
     order: int | None = None
     delay: tuple[int, ...] | None = None
     feedthrough: bool | None = False
+    effort: float = 1.0  # The share of the usual work that the search for a structure may take.
     noise_model: bool | None = None  # False fits the simulation error (io) or plain least squares (state).

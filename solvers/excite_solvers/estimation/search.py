@@ -19,7 +19,6 @@ from excite_solvers.estimation.diagnostics import ErrorModel
 from excite_solvers.estimation.likelihood import Fit, evaluate, refine, started
 from excite_solvers.estimation.starts import Growth, Shrinkage, Subspace
 from excite_solvers.estimation.structure import (
-    EFFORT,
     Candidate,
     Criterion,
     Family,
@@ -85,9 +84,11 @@ class Search:
         return self
 
     def _descend(self) -> None:
-        while self.spent < EFFORT:
+        while self.spent < self.family.effort:
             best = self.best
-            if not any(self._best is not best or self.spent > EFFORT for _ in self._neighbours(best)):
+            if not any(
+                self._best is not best or self.spent > self.family.effort for _ in self._neighbours(best)
+            ):
                 break
 
     def _at(self, delay: Ints) -> Data:
@@ -159,7 +160,7 @@ class Search:
             self.spent += work
             return self.family.charted(fit)
 
-        steps = int(np.clip(EFFORT / 4 / work, 3, 40))
+        steps = int(np.clip(self.family.effort / 4 / work, 3, 40))
         fit = refine(fit, charted, steps=steps, tolerance=tolerance_for(fit.system), must_beat=must_beat)
         candidate = self.bic.candidate(fit)
         if _key(fit) not in self.tried or candidate.score < self.tried[_key(fit)].score:

@@ -34,7 +34,7 @@ def fit_state(data: Data, question: Question) -> Estimate:
     if question.delay is not None:
         return _fit(data.delayed(np.array(question.delay)), known, question.noise_model)
     best = _fit(data, known, question.noise_model)
-    if not data.inputs or (best.plain and _driven(best) and _independent(best)):
+    if not data.inputs or (_driven(best) and _independent(best)):
         return best
 
     def improved(delay: np.ndarray) -> bool:
@@ -61,7 +61,9 @@ def fit_state(data: Data, question: Question) -> Estimate:
 
 def _score(estimate: Estimate, whole: Data) -> float:
     fit, n = estimate.fit, estimate.fit.system.order
-    penalty = 2.5 * n * n * (not estimate.plain) + 20 * np.count_nonzero(fit.data.delay)
+    # A dead time changes the shape of A, so it must win by more than two descents can differ.
+    late = 20 + 3 * n + 0.005 * whole.counts.sum()
+    penalty = 2.5 * n * n * (not estimate.plain) + late * np.count_nonzero(fit.data.delay)
     return float(fit.cost * whole.counts.sum() / fit.data.counts.sum() + penalty)
 
 

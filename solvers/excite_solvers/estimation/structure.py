@@ -33,6 +33,7 @@ class Family(NamedTuple):
     delay: Ints | None = None
     noise_model: bool | None = None
     least_order: int = 1
+    effort: float = EFFORT
 
     def charted(self, fit: Fit) -> tuple[Fit, Chart]:
         fit = fit.transformed(*fit.system.normalising())

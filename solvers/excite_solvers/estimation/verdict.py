@@ -138,7 +138,7 @@ def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy, fir
     if accuracy.marginal:
         message = (
             "A pole cannot be told from the unit circle: the plant integrates, or rings without damping. "
-            "The accuracy leaves out the frequencies next to it that this run cannot resolve."
+            "The accuracy leaves out the frequencies right next to it, where the response is less certain."
         )
         notes.append(Finding(code="integrator", message=message))
     if accuracy.unstable and system.radius > 1:
