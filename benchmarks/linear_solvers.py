@@ -69,7 +69,7 @@ def nuclear_row(lags, rows, rng):
     noise = 0.1 * y.std()
     R, z, left = compressed(u, y + noise * rng.normal(size=rows), lags)
     hankel = Hankel(lags, 1, 1)
-    weight, index = noise * noise_weight(R.T @ R, hankel, rng), hankel(np.arange(lags))
+    weight, index = noise * noise_weight(R.T @ R, hankel, rng), hankel.index
 
     def objective(theta):
         return (np.sum((R @ theta - z) ** 2) + left) / 2 + weight * np.linalg.norm(theta[index], "nuc")

@@ -96,7 +96,7 @@ def test_admm_reaches_cvxpys_optimum(lags, channels, outputs, rows):
     F = rng.normal(size=(rows, lags * channels))
     Y = F @ truth.transpose(0, 2, 1).reshape(-1, outputs) + 0.1 * rng.normal(size=(rows, outputs))
     hankel, theta = Hankel(lags, channels, outputs), cp.Variable((lags * channels, outputs))
-    index = hankel(np.arange(theta.size))
+    index = hankel.index
     matrix = cp.vec(theta, order="C")[index.ravel()].reshape(index.shape, order="C")
     optimum = cp.Problem(cp.Minimize(cp.sum_squares(F @ theta - Y) / 2 + 2 * cp.normNuc(matrix))).solve(
         "CLARABEL"

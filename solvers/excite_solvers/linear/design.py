@@ -108,7 +108,7 @@ def design(record: Record, params: Params) -> DesignResult:
     u = u if params.continues else room.ending_at_rest(u)
     report_progress(0.8)
     if stretch and (share := min(share, stretch.safe_share(fallback - center, u - center))) < 0.5:
-        message = f"To keep the outputs inside their limits on this model, the input is cut to {share:.0%} of the plan."
+        message = f"To keep the outputs inside their limits, the input is cut to {share:.0%} of the plan."
         findings.append(Finding(code="input_reduced", message=message))
     if share < 1:
         u = np.clip(fallback + share * (u - fallback), room.limits.low, room.limits.high)

@@ -21,17 +21,16 @@ class Hankel:
         rows = int(np.clip(round((lags + 1) * channels / (channels + outputs)), min(2, lags), lags))
         entries = np.arange(lags * channels * outputs).reshape(lags, channels, outputs)
         blocks = entries[np.add.outer(np.arange(rows), np.arange(lags + 1 - rows))]
-        self._index: Ints = blocks.transpose(0, 3, 1, 2).reshape(rows * outputs, -1)
+        self.index: Ints = blocks.transpose(0, 3, 1, 2).reshape(rows * outputs, -1)
         self.lags, self.outputs = lags, outputs
         self.symmetric = channels == outputs == 1 and lags % 2 == 1
-        self.counts = self.adjoint(np.ones(self._index.shape))[:, 0]
+        self.counts = self.adjoint(np.ones(self.index.shape))[:, 0]
 
     def __call__(self, theta: Floats) -> Floats:
-        flat: Floats = theta.ravel()
-        return flat[self._index]
+        return np.asarray(theta.ravel()[self.index], dtype=np.float64)
 
     def adjoint(self, matrix: Floats) -> Floats:
-        return np.bincount(self._index.ravel(), matrix.ravel()).reshape(-1, self.outputs)
+        return np.bincount(self.index.ravel(), matrix.ravel()).reshape(-1, self.outputs)
 
     def decompose(self, matrix: Floats) -> tuple[Floats, Floats, Floats]:
         """A singular value decomposition, in any order."""
