@@ -27,10 +27,11 @@ class Hankel:
         self.counts = self.adjoint(np.ones(self.index.shape))[:, 0]
 
     def __call__(self, theta: Floats) -> Floats:
-        return np.asarray(theta.ravel()[self.index], dtype=np.float64)
+        return theta.ravel()[self.index]
 
     def adjoint(self, matrix: Floats) -> Floats:
-        return np.bincount(self.index.ravel(), matrix.ravel()).reshape(-1, self.outputs)
+        sums = np.asarray(np.bincount(self.index.ravel(), matrix.ravel()), dtype=np.float64)
+        return sums.reshape(-1, self.outputs)
 
     def decompose(self, matrix: Floats) -> tuple[Floats, Floats, Floats]:
         """A singular value decomposition, in any order."""
