@@ -1,12 +1,13 @@
 """What open dashboards cost a rig, and what a long session costs a dashboard.
 
 Target: a rig's median step with 20 dashboards open is at most 1.5 times that with none.
-Dashboards usually run on other computers, so one row makes only their requests. The other runs 20 real tabs
-here, where they also compete for the processor.
+Dashboards usually run on other computers, so only their requests are made. ``--full`` also runs 20 real tabs
+here, where they compete for the processor too.
 """
 
 import contextlib
 import multiprocessing
+import sys
 import tempfile
 import threading
 import time
@@ -20,49 +21,55 @@ from excite_solvers.plants import SimulatedRig, published_plants
 from tests.dashboard.browser import CHROMIUM, chromium
 from tests.support.servers import Server
 
-DASHBOARDS, ROUNDS, STEPS, TICK_S = 20, 2, 800, 0.005
+DASHBOARDS, STEPS, TICK_S = 20, 400, 0.005
 # What a session's page asks for, and the seconds that it pauses in between.
 POLLS = {"?fresh=false": 1, "/samples?last=200&fresh=false": 1, "/model?fresh=false": 2}
 
 
-def poll(url, path, pause, offset):
+def poll(url, path, pause, offset, watching):
     http = Transport(url, "")
     time.sleep(offset)
     while True:
-        with contextlib.suppress(NotIdentifiableError):
-            b"".join(http.download(path))
+        if watching.value:
+            with contextlib.suppress(NotIdentifiableError):
+                b"".join(http.download(path))
         time.sleep(pause)
 
 
-def poll_as_dashboards(url, id, ready):
+def poll_as_dashboards(url, id, ready, watching):
     for page in range(DASHBOARDS):
         for read, pause in POLLS.items():
-            arguments = (url, f"/v1/sessions/{id}{read}", pause, pause * page / DASHBOARDS)
+            arguments = (url, f"/v1/sessions/{id}{read}", pause, pause * page / DASHBOARDS, watching)
             threading.Thread(target=poll, args=arguments).start()
     ready.set()
+    threading.Event().wait()
 
 
 @contextlib.contextmanager
 def requests_only(url, id):
+    """Yields a function that opens or closes the dashboards."""
     processes = multiprocessing.get_context("spawn")
-    ready = processes.Event()
-    process = processes.Process(target=poll_as_dashboards, args=(url, id, ready))
+    ready, watching = processes.Event(), processes.RawValue("b")
+    process = processes.Process(target=poll_as_dashboards, args=(url, id, ready, watching))
     process.start()
     try:
         ready.wait()
-        yield
+        yield lambda opened: setattr(watching, "value", opened)
     finally:
         process.kill()
 
 
 @contextlib.contextmanager
 def real_tabs(url, id):
+    def switch(opened):
+        for tab in tabs:
+            tab.goto(f"{url}/#/sessions/{id}" if opened else "about:blank", timeout=120_000)
+            tab.wait_for_selector("canvas" if opened else "html", state="attached", timeout=120_000)
+
     with chromium() as browser:
-        for tab in [browser.new_page() for _ in range(DASHBOARDS)]:
-            tab.set_default_timeout(120_000)
-            tab.goto(f"{url}/#/sessions/{id}")
-            tab.wait_for_selector("canvas")
-        yield
+        context = browser.new_context()
+        tabs = [context.new_page() for _ in range(DASHBOARDS)]
+        yield switch
 
 
 def step_times(session, rig):
@@ -79,16 +86,18 @@ def step_times(session, rig):
 
 def watched_rig(server, client, plant):
     rows = []
-    for name, watchers in {"their requests": requests_only, "Chromium tabs": real_tabs}.items():
-        if watchers is real_tabs and not CHROMIUM:
-            print("Chromium is not installed: skipping the real tabs.")
+    for name, watchers, rounds in [("their requests", requests_only, 6), ("Chromium tabs", real_tabs, 2)]:
+        if watchers is real_tabs and not (CHROMIUM and "--full" in sys.argv):
+            print("Skipping the real tabs, which need --full and Chromium.")
             continue
         session, rig = client.create_session(plant.config(stop={})), SimulatedRig(plant)
-        alone, watched = step_times(session, rig), []
-        for _ in range(ROUNDS):
-            with watchers(server.url, session.id):
-                watched += step_times(session, rig)
-            alone += step_times(session, rig)
+        alone, watched = [], []
+        with watchers(server.url, session.id) as switch:
+            step_times(session, rig)
+            # In turns, so that both meet the same machine.
+            for opened in [True, False] * rounds:
+                switch(opened)
+                (watched if opened else alone).extend(step_times(session, rig))
         (none, none_99), (some, some_99) = (1e6 * np.percentile(each, [50, 99]) for each in (alone, watched))
         rows.append([name, none, some, some / none, none_99, some_99])
     header = ["As", "None, median us", "Open, median us", "Ratio", "None, p99 us", "Open, p99 us"]
