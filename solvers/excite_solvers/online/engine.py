@@ -101,11 +101,14 @@ class Engine:
             self.submit(seq)
 
     def submit(self, seq: int) -> None:
+        """Hand the review on the agenda to the reviewer. ``seq`` is the present tick."""
         evidence = self.evidence(self.agenda.samples, self.agenda.covers - self.agenda.dropped)
         evidence.window[-1, : len(self.config.inputs)] = np.nan  # As it was then, also after a restore.
         retire = max(0, len(evidence.window) - schedule.LONGEST_INTERVAL)
         work = partial(review, evidence, retire, self.reviewed_sensors, self.model.plain)
-        self._pending = schedule.PendingReview(work, self._reviewer, seq, self.config.dt)
+        # After a restore the review began some ticks ago, and has had none of their time.
+        began = seq - (self.agenda.dropped + self.filled - self.agenda.covers)
+        self._pending = schedule.PendingReview(work, self._reviewer, began, self.config.dt)
 
     def _due(self) -> schedule.PendingReview | None:
         due_at = self.agenda.due_at

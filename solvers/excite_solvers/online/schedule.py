@@ -16,7 +16,7 @@ from excite_solvers.results.session import Report
 # A review starts at least this often, and the window keeps this many rows after one.
 LONGEST_INTERVAL = 8192
 # Wall time over rig time. Outside this range a client is a simulation or a script, and can wait.
-REAL_TIME = (0.8, 3.0)
+REAL_TIME = (0.85, 2.0)
 
 
 def _only_informs(config: SessionConfig) -> bool:
@@ -46,7 +46,8 @@ def next_review(config: SessionConfig, rows: int, report: Report) -> int:
 def lag(config: SessionConfig, window_rows: int) -> int:
     """Ticks for which a rig in real time runs on while a review of this size is computed."""
     channels = len(config.inputs) + len(config.outputs)
-    seconds = (0.15 + 1e-4 * window_rows) * max(1.0, channels / 3)
+    size = (channels / 2) ** 1.5 if config.model.kind == "io" else max(1.0, channels / 3)
+    seconds = (0.15 + 1e-4 * window_rows) * min(size, 20)
     return min(math.ceil(seconds / config.dt), LONGEST_INTERVAL)
 
 
