@@ -28,4 +28,8 @@ class Result(Document):
 
     def summary(self) -> str:
         """A few lines for a person to read."""
+        notes = [f"  {finding.message}" for finding in self.findings]
+        return "\n".join([*self._lines(), *(["Findings:", *notes] if notes else [])])
+
+    def _lines(self) -> list[str]:
         raise NotImplementedError

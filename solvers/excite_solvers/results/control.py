@@ -59,7 +59,7 @@ class ControllerResult(Result):
     noise_std: Array | None = None
     fir: FirController | None = None
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         def row(values: Array) -> str:
             return "  ".join(f"{value:>11.5g}" for value in np.ravel(values))
 
@@ -81,6 +81,4 @@ class ControllerResult(Result):
             verdict = "certified" if self.fir.certified else "NOT certified"
             lines.append(f"FIR controller of {len(self.fir.Px)} taps: {verdict}")
         lines += [f"Assumes: {assumption}" for assumption in self.assumptions]
-        if self.findings:
-            lines += ["Findings:", *(f"  {finding.message}" for finding in self.findings)]
-        return "\n".join(lines)
+        return lines

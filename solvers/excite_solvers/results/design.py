@@ -21,9 +21,9 @@ class DesignResult(Result):
         description="(samples, outputs): what the model so far expects; null without one."
     )
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         lines = [f"{len(self.u):,} samples ({len(self.u) * self.dt:.4g} s) of input, by {self.planner}."]
         for names, values, verb in (self.inputs, self.u, "goes"), (self.outputs, self.y, "should go"):
             for name, column in zip(names, () if values is None else values.T, strict=False):
                 lines.append(f"{name} {verb} from {column.min():.4g} to {column.max():.4g}")
-        return "\n".join([*lines, *(finding.message for finding in self.findings)])
+        return lines

@@ -44,7 +44,7 @@ class GraphResult(Result):
     noise_std: Array
     samples: list[int] = Field(description="The number of equations behind each node's fit.")
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         lines = [f"{len(self.edges)} edges among {len(self.outputs)} nodes, from up to {self.lags} lags"]
         for node, name in enumerate(self.outputs):
             parents = [
@@ -58,6 +58,4 @@ class GraphResult(Result):
             if self.outside_drift[node].any():
                 parents.append("a slow unknown input")
             lines.append(f"{name} <- {', '.join(parents) or 'nothing'}")
-        if self.findings:
-            lines += ["Findings:", *(f"  {finding.message}" for finding in self.findings)]
-        return "\n".join(lines)
+        return lines

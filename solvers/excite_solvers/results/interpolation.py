@@ -30,11 +30,11 @@ class InterpolationResult(LinearResult):
     )
     error_bound: Array | None = Field(default=None, description="The same for the reduced model.")
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         line = (
             f"Central interpolant: order {len(self.interpolant.A)}, rho {self.rho:.4g}, "
             f"gain {self.gain.max():.4g} (the data need {self.least_gain.max():.4g})"
         )
         if self.error_bound is not None:
             line += f"\nWorst-case H-infinity error: {self.error_bound.max():.3g}"
-        return f"{super().summary()}\n{line}"
+        return [*super()._lines(), line]

@@ -44,7 +44,7 @@ class LinearResult(Result):
     comparison: list[Candidate] = Field(default_factory=list)
     details: dict[str, float] = Field(default_factory=dict, description="Figures particular to the method.")
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         model = self.model
         how = "simulation" if self.horizon is None else f"{self.horizon}-step prediction"
         rounded = float(f"{100 * (self.accuracy or 0):.2g}")
@@ -68,9 +68,7 @@ class LinearResult(Result):
             for each in self.comparison:
                 mark = " (chosen)" if each.chosen else ""
                 lines.append(f"  {each.method}, order {each.order}: {_percent(each.fit)}{mark}")
-        if self.findings:
-            lines += ["Findings:", *(f"  {finding.message}" for finding in self.findings)]
-        return "\n".join(lines)
+        return lines
 
 
 def _percent(fit: float | None) -> str:

@@ -79,14 +79,12 @@ class _Predictor(Result):
             )
         return np.vstack([start, np.empty((samples - len(start), start.shape[1]))]), len(start)
 
-    def _evidence(self) -> str:
+    def _evidence(self) -> list[str]:
         fits = ", ".join(f"{name} {value:.1f} %" for name, value in zip(self.outputs, self.fit, strict=True))
         leading = ", ".join(
             f"{value:.4g}" if value.imag else f"{value.real:.4g}" for value in self.eigenvalues[:6]
         )
-        return _with_findings(
-            [f"fit over {self.horizon} ticks: {fits}", f"leading eigenvalues: {leading}"], self
-        )
+        return [f"fit over {self.horizon} ticks: {fits}", f"leading eigenvalues: {leading}"]
 
 
 class EdmdResult(_Predictor):
@@ -132,11 +130,9 @@ class EdmdResult(_Predictor):
             path[k] = np.clip(self.weights @ np.concatenate([both, [1.0], self.terms(both)]), low, high)
         return path
 
-    def summary(self) -> str:
-        return (
-            f"Koopman model of {len(self.A)} states: {self.delays} delay(s), {self.dictionary} dictionary\n"
-            + self._evidence()
-        )
+    def _lines(self) -> list[str]:
+        title = f"Koopman model of {len(self.A)} states: {self.delays} delay(s), {self.dictionary} dictionary"
+        return [title, *self._evidence()]
 
 
 class KoopmanResult(_Predictor):
@@ -170,8 +166,8 @@ class KoopmanResult(_Predictor):
         path[known:] = self.latent_features(latent[known:]) @ self.decoder.T
         return path
 
-    def summary(self) -> str:
-        return f"Latent linear model of order {self.order} (provisional method)\n" + self._evidence()
+    def _lines(self) -> list[str]:
+        return [f"Latent linear model of order {self.order} (provisional method)", *self._evidence()]
 
 
 class DensityResult(Result):
@@ -206,7 +202,7 @@ class DensityResult(Result):
             raise InvalidInputError(f"x must end in the {len(self.states)} states, not have shape {x.shape}.")
         return self.u_rest + monomials(x - self.x_rest, self.exponents) @ self.coefficients.T
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         rest = ", ".join(
             f"{name} = {value:.5g}" for name, value in zip(self.states, self.x_rest, strict=True)
         )
@@ -223,12 +219,7 @@ class DensityResult(Result):
         for name, constant, row in zip(self.inputs, self.u_rest, self.coefficients, strict=True):
             law = " ".join(f"{value:+.5g} {term}" for value, term in zip(row, terms, strict=True))
             lines.append(f"{name} = {constant:.5g} {law}")
-        return _with_findings(lines, self)
-
-
-def _with_findings(lines: list[str], result: Result) -> str:
-    notes = [f"  {finding.message}" for finding in result.findings]
-    return "\n".join([*lines, "Findings:", *notes] if notes else lines)
+        return lines
 
 
 def _table(key: str, value: Any, channels: int) -> Floats:

@@ -29,7 +29,7 @@ class SpectrumResult(Result):
     accuracy: float | None = Field(description="Relative H2 error of the worst output, at 95 % confidence.")
     verdict: Verdict
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         accuracy = "" if self.accuracy is None else f", within {100 * self.accuracy:.2g} %"
         lines = [
             f"Frequency response from {self.frequency_hz[0]:.3g} to {self.frequency_hz[-1]:.3g} Hz, "
@@ -43,4 +43,4 @@ class SpectrumResult(Result):
                 size = np.abs(self.response[:, i, j])
                 peak = int(np.argmax(size - self.error[:, i, j]))
                 lines.append(f"  from {name}: peak gain {size[peak]:.4g} at {self.frequency_hz[peak]:.4g} Hz")
-        return "\n".join([*lines, *(finding.message for finding in self.findings)])
+        return lines

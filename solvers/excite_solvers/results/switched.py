@@ -48,7 +48,7 @@ class SwitchedResult(Result):
         default=None, description="moments: the moment matrix's second eigenvalue over its first."
     )
 
-    def summary(self) -> str:
+    def _lines(self) -> list[str]:
         lines = [
             f"{self.modes} ARX mode(s) for {self.output}, na = {self.na}, nb = {self.nb}; "
             f"{len(self.switches)} switches in {len(self.labels)} samples"
@@ -67,6 +67,4 @@ class SwitchedResult(Result):
         if self.noise_bound is not None:
             verdict = "certified to be" if self.certified else "not all"
             lines.append(f"equation errors {verdict} within {self.noise_bound:.3g}")
-        if self.findings:
-            lines += ["Findings:", *(f"  {finding.message}" for finding in self.findings)]
-        return "\n".join(lines)
+        return lines
