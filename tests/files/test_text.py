@@ -64,6 +64,9 @@ SAVED = {
     "group row": "Clock,Drive,Encoder\n" + CLEAN,
     "capitals and spaces": " TIME , Power (W) , SPEED \n" + BODY.replace(",", ", "),
     "milliseconds": "time_ms,power,speed\n" + re.sub(r"(?m)^[\d.]+", lambda t: f"{float(t[0]) * 1e3}", BODY),
+    "MATLAB durations": "Time,power,speed\n" + re.sub(r"(?m)^[\d.]+", r"\g<0> sec", BODY),
+    "pandas durations": ",power,speed\n" + re.sub(r"(?m)^[\d.]+", r"0 days 00:00:\g<0>", BODY),
+    "a duration beside the time": "time,power,speed,hold\n" + BODY.replace("\n", ",5 min\n"),
     "trailing separators": CLEAN.replace("\n", ",\n") + ",,,\n,,,\n",
     "blank and spacer rows": insert("\n   \n,,\n"),
     "a spacer after each row": CLEAN.replace("\n", "\n,,\n"),
@@ -236,3 +239,8 @@ def test_encodings_are_given_not_guessed(save):
 def test_too_many_columns_are_refused(save):
     with pytest.raises(TooLargeError, match="10,000"):
         read_record(save(("1," * 10_001 + "1\n") * 3), 0, 1)
+
+
+def test_a_table_on_its_side_is_named_as_such(save):
+    with pytest.raises(InvalidInputError, match="one row for each sample"):
+        read_record(save("\n".join(",".join(map(str, row)) for row in (U, Y))), 0, 1)

@@ -12,6 +12,7 @@ import excite
 from excite.export import save
 from excite.files import read_record
 from excite.plots import plot
+from excite.records import as_record
 from excite_service.cli import main
 from excite_solvers.registry import all_methods
 from excite_solvers.results import parse_result
@@ -132,3 +133,42 @@ def test_other_results_are_drawn_and_saved(tmp_path, method, params, title):
     assert plot(result, record).get_suptitle().startswith(title)
     save(result, tmp_path / "a.mat")
     assert loadmat(tmp_path / "a.mat", simplify_cells=True)["method"] == method
+
+
+@pytest.mark.parametrize(
+    ("u", "y", "dt"),
+    [
+        (list(U[:, None]), list(Y[:, None]), 0.5),
+        (list(U), list(Y[:, None]), 0.5),
+        (U, list(np.c_[Y, 2 * Y]), 0.5),
+        (list(U[:, None]), list(np.c_[Y, 2 * Y]), 0.5),
+        ([list(U[:250]), list(U[250:])], [list(Y[:250]), list(Y[250:])], 0.5),
+        (np.split(U[:, None], 20), np.split(Y, 20), 0.5),
+        (U, Y, np.array([[0.5]])),
+    ],
+)
+def test_arrays_as_scripts_collect_them(u, y, dt):
+    record = as_record(u, y, dt, None, None)
+    assert record.dt == 0.5
+    assert np.vstack([run.u for run in record.runs])[:, 0].tolist() == U.tolist()
+    assert np.vstack([run.y for run in record.runs])[:, 0].tolist() == Y.tolist()
+    assert min(len(run.y) for run in record.runs) >= 30
+
+
+def test_a_masked_value_is_missing():
+    (run,) = as_record(U, [np.ma.masked_greater(Y, 0)], 1, None, None).runs
+    assert np.isnan(run.y[:, 0]).tolist() == (Y > 0).tolist()
+
+
+@pytest.mark.parametrize(
+    ("u", "y", "dt", "cause"),
+    [
+        (list(np.c_[U, U]), list(np.c_[Y, Y]), 1, "600 samples of 2 channels, or as many runs"),
+        (U, Y, np.arange(600), "sample time in seconds"),
+        (U, Y, "10 ms", "sample time in seconds"),
+        ("log.csv", None, 1, "read_record"),
+    ],
+)
+def test_doubtful_arguments_are_refused(u, y, dt, cause):
+    with pytest.raises(excite.InvalidInputError, match=cause):
+        excite.fit(u, y, dt)

@@ -34,4 +34,4 @@ def fit(
         A method's name, and its parameters as keywords. ``excite fit --methods`` lists them.
     """
     record = as_record(u, y, dt, input_names, output_names)
-    return find_method(method).run(record, params)
+    return find_method(str(method)).run(record, params)

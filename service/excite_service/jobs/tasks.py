@@ -13,7 +13,7 @@ import orjson
 from excite.errors import NotFoundError
 from excite.files import list_columns, read_record
 from excite.files.table import MAX_VALUES, check_size
-from excite.records import pack, unpack
+from excite.records import as_record, pack, unpack
 from excite_service.jobs.messages import Arrays
 from excite_service.settings import Settings
 from excite_service.store import Document, Store, open_store
@@ -98,10 +98,11 @@ class Tasks:
             document = orjson.loads(Path(path).read_bytes())
         except orjson.JSONDecodeError as error:
             raise InvalidInputError(
-                f"The body is not JSON ({error}). To upload a file, add ?filename= and its columns."
+                f"The body is not JSON ({error}). Write a missing value as null, not NaN. "
+                "To upload a file, add ?filename= and its columns."
             ) from None
         arrays = Arrays.parse(document)
-        record = Record.of(arrays.u or None, arrays.y, arrays.dt, arrays.inputs, arrays.outputs)
+        record = as_record(arrays.u or None, arrays.y, arrays.dt, arrays.inputs, arrays.outputs)
         return self._keep(record, name or arrays.name)
 
     def _keep(self, record: Record, name: str) -> Document:

@@ -13,6 +13,7 @@ import numpy as np
 from excite.files.assemble import Key, assemble, find_clock, find_timing, join
 from excite.files.formats import TextOptions, open_table
 from excite.files.table import MAX_VALUES, MissingReaderError, UnreadableFileError, check_size
+from excite.records import as_seconds
 from excite_solvers.errors import InvalidInputError
 from excite_solvers.record import Record
 from excite_solvers.schema import Document
@@ -67,8 +68,7 @@ def read_record(
     name
         The file's name for messages and for its suffix, where the path is a temporary one.
     """
-    if dt is not None and not 0 < dt < np.inf:
-        raise InvalidInputError(f"dt is the sample time in seconds and must be positive, not {dt}.")
+    dt = None if dt is None else as_seconds(dt)
     paths = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not paths:
         raise InvalidInputError("Name at least one file.")

@@ -70,7 +70,7 @@ class Clock(NamedTuple):
     tick: float | None = None  # The spacing of the stamps, where a counter of samples settles it.
 
 
-def _seconds(unit: str) -> float | None:
+def unit_seconds(unit: str) -> float | None:
     return next((value for names, value in _SECONDS.items() if re.fullmatch(names, folded(unit))), None)
 
 
@@ -83,7 +83,7 @@ def stated_step(phrase: str) -> float | None:
         return None  # Its comma could be either mark.
     unit = match["before"] or match["after"] or ""
     if match["step"]:
-        scale = _seconds(unit) or (None if match["before"] else 1.0)
+        scale = unit_seconds(unit) or (None if match["before"] else 1.0)
         return scale and value * scale
     scale = _HERTZ.get(unit) or (None if match["before"] else 1.0)
     return scale and 1 / (value * scale)
@@ -105,21 +105,21 @@ def _words(name: str) -> list[str]:
 
 
 def _unit_of(column: Column) -> float | None:
-    return next(filter(None, map(_seconds, [column.unit, *reversed(_words(column.name))])), None)
+    return next(filter(None, map(unit_seconds, [column.unit, *reversed(_words(column.name))])), None)
 
 
 def _names_time(column: Column, first: bool) -> bool:
-    if (first or folded(column.name) in _AXES) and _seconds(column.unit):
+    if (first or folded(column.name) in _AXES) and unit_seconds(column.unit):
         return True
     if first and {"time", "timestamp"} & {*_words(column.name)}:
         return True
     for name in (column.name, *column.aliases):
         words = _words(name.rpartition(".")[2] or name)
         others = [word for word in words if word not in _TIME_WORDS | _QUALIFIERS]
-        if not all(map(_seconds, others)):
+        if not all(map(unit_seconds, others)):
             continue
         if name.strip() == "T":  # Just as often a temperature.
-            return bool(_seconds(column.unit)) or (first and not column.unit)
+            return bool(unit_seconds(column.unit)) or (first and not column.unit)
         if _TIME_WORDS & {*words} or (name == column.name and others and len(others[0]) > 3):
             return True
     return first and column.name.strip() in ("s", "ms", "us", "sec", "secs")

@@ -1,4 +1,4 @@
-"""Date stamps and times of day, as seconds."""
+"""Date stamps, times of day and durations, as seconds."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from excite.files.arrow import cast, floats
+from excite.files.clock import unit_seconds
 from excite.files.table import Signal
 from excite_solvers.schema import Floats
 
@@ -27,6 +28,10 @@ _STAMP = (
     r"(?:(?:(?P<hours>[0-9]{1,5}):)?(?P<minutes>[0-9]{1,2}):(?P<seconds>[0-9]{1,2})"
     r"(?:[.,:](?P<fraction>[0-9]{1,20}))? ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|GMT)?"
     r"(?P<zone>[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
+)
+_DURATION = (
+    r"^(?P<count>-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?) ?(?P<unit>[a-zµμ]+)"
+    r"(?:,? \+?(?P<hours>[0-9]+):(?P<minutes>[0-9]+):(?P<seconds>[0-9]+(?:\.[0-9]+)?))?$"
 )
 _FORMATS = [
     "%Y %m %d",
@@ -46,6 +51,23 @@ def is_stamp(cell: str) -> bool:
 
 def is_date_alone(cell: str) -> bool:
     return bool(re.fullmatch(_DATE, cell.strip()))
+
+
+def is_duration(cell: str) -> bool:
+    """Whether this is like MATLAB's "0.5 sec" or pandas' "0 days 00:00:00.5"."""
+    match = re.match(_DURATION, cell[:80])
+    return bool(match and unit_seconds(match["unit"]))
+
+
+def read_durations(cells: pa.ChunkedArray) -> Signal:
+    parts = pc.extract_regex(pc.ascii_trim_whitespace(cells), _DURATION)
+    count, unit = pc.struct_field(parts, "count"), pc.struct_field(parts, "unit")
+    (units,) = _look_up(unit, lambda names: [unit_seconds(name) or np.nan for name in names])
+    clock = sum(
+        seconds * floats(pc.utf8_replace_slice(pc.struct_field(parts, name), 0, 0, "0"))
+        for name, seconds in (("hours", 3600), ("minutes", 60), ("seconds", 1))
+    )
+    return Signal(floats(count) * units + clock)
 
 
 def read_stamps(cells: pa.ChunkedArray, dates: pa.ChunkedArray | None = None) -> Signal:
