@@ -146,3 +146,27 @@ def test_a_small_term_that_only_the_bound_reveals_is_kept():
     result = fit("density_control", u, np.hstack([x, rates]), derivative="measured", noise_bound=0.0501)
     assert result.certified
     assert result.terms[0][:, 0].max() == 3
+
+
+def test_the_law_works_at_the_records_own_sample_time():
+    def step(x, u):
+        return x + 0.01 * (x + 0.5 * x**2 + u)
+
+    u, x = 8 * np.random.default_rng(7).standard_normal((300, 1)), np.full((300, 1), 0.5)
+    for k in range(299):
+        u[k] -= 3 * x[k]
+        x[k + 1] = step(x[k], u[k])
+    result = fit("density_control", u, x, 0.01)
+    assert result.certified
+    for _ in range(500):
+        x = step(x, result.control(x))
+    assert np.abs(x).max() < 1e-6
+
+
+def test_a_law_that_must_be_stiff_asks_for_a_faster_loop():
+    x = np.random.default_rng(0).uniform(-1, 1, 60)
+    u = np.random.default_rng(1).uniform(-1, 1, 60)
+    runs = np.column_stack([x, x + 0.1 * (15 * x + 20 * u)])[:, :, None]
+    result = fit("density_control", list(np.c_[u, u][:, :, None]), list(runs), 0.1, derivative="forward")
+    assert result.certified
+    assert "needs_faster_loop" in {finding.code for finding in result.findings}

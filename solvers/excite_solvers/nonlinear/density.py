@@ -15,6 +15,7 @@ import numpy as np
 from excite_solvers import convex
 from excite_solvers.nonlinear.features import exponents_of
 from excite_solvers.nonlinear.plant_set import Row
+from excite_solvers.results.nonlinear import monomials
 from excite_solvers.schema import Floats, Ints
 
 
@@ -29,6 +30,11 @@ class Certificate(NamedTuple):
 def loop_degree(terms: list[Ints]) -> int:
     """The degree of ``F``. It is odd, since ``d`` is one higher and must be positive."""
     return max(int(row.sum(axis=1).max()) for row in terms) | 1
+
+
+def loop_gain(law: Floats, pulls: Floats) -> float:
+    """The most that an input, held for one tick, changes the law's next. Past 2 a sampled loop runs away."""
+    return float(np.abs(pulls @ law.T).sum(axis=0).max())
 
 
 class DensityProgramme:
@@ -73,8 +79,24 @@ class DensityProgramme:
                         table[layer, column, self.index[derived]] += exponent[state] * P[j, k]
         return table
 
-    def solve(self, P: Floats, alpha: float, gain_limit: float) -> Certificate:
-        """The law, with no coefficient past ``gain_limit``, that makes ``S`` most definite."""
+    def pulls(self, x: Floats, tick: float) -> Floats:
+        """How far one tick of each input moves each monomial of the law, for the fitted plant at ``x``.
+
+        The shape is (inputs, points, monomials).
+        """
+        table = np.zeros((self.inputs, len(x), len(self.law_exponents)))
+        for state, row in enumerate(self.rows):
+            power, driven = np.split(row.terms, [self.states], axis=1)
+            g = (monomials(x, power) * row.theta) @ driven
+            lowered = np.maximum(self.law_exponents - (np.arange(self.states) == state), 0)
+            table += tick * g.T[:, :, None] * self.law_exponents[:, state] * monomials(x, lowered)
+        return table
+
+    def solve(self, P: Floats, alpha: float, gain_limit: float, pulls: Floats | None = None) -> Certificate:
+        """The law, with no coefficient past ``gain_limit``, that makes ``S`` most definite.
+
+        With ``pulls``, its ``loop_gain`` is also at most 1.
+        """
         import cvxpy as cp
 
         side = len(self.z)
@@ -86,6 +108,9 @@ class DensityProgramme:
         collect = np.eye(triangle.max() + 1)[triangle.ravel()].T @ self.collect
         S = cp.Variable(len(collect))
         constraints = [cp.abs(law) <= gain_limit, S[triangle] >> margin * np.eye(side)]
+        if pulls is not None:
+            laws = cp.reshape(law, (self.inputs, -1), order="C")
+            constraints.append(sum(cp.abs(pull @ laws.T) for pull in pulls) <= 1)
         grams, worst = [], cp.Constant(0.0)
         for state, row in enumerate(self.rows):
             d = self.divergence(state, P, alpha)

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from excite_solvers.control.plant_set import NoiseBoundError
 from excite_solvers.errors import InvalidInputError, NotIdentifiableError, SolverError
-from excite_solvers.nonlinear.density import Certificate, DensityProgramme
+from excite_solvers.nonlinear.density import Certificate, DensityProgramme, loop_gain
 from excite_solvers.nonlinear.plant_set import (
     RESOLUTION,
     Row,
@@ -33,6 +33,7 @@ MOST_SAMPLES = 100_000
 MOST_UNKNOWNS = 75
 MOST_SIDE = 9  # Of a Gram matrix: three states to degree 3, or two to degree 5.
 _CLEAR_MARGIN = 1e-6
+_MOST_LOOP_GAIN = 1.01  # Per tick: 1, and the solver's tolerance.
 
 _Bound = Annotated[float, Field(gt=0)]
 _Terms = Annotated[list[list[Annotated[int, Field(ge=0, le=9)]]], Field(min_length=1)]
@@ -131,13 +132,21 @@ def density_control(record: Record, params: DensityParams) -> DensityResult:
         for state in range(states)
     ]
     programme = DensityProgramme(rows)
-    margin, certificate = _search(programme, params.gain_limit)
+    # Measured derivatives need not come from ticks at all.
+    pulls = None if samples.rule == "measured" else programme.pulls(samples.outermost(rest), record.dt * pace)
+    margin, certificate = _search(programme, params.gain_limit, pulls)
     if margin <= _CLEAR_MARGIN:
         message = (
             "No certificate was found: do not apply this law. More data, a lower noise_bound or fewer terms "
             "may give one."
         )
         findings.append(Finding(code="not_certified", message=message))
+    elif pulls is not None and (gain := loop_gain(certificate.law, pulls)) > _MOST_LOOP_GAIN:
+        message = (
+            f"The law is too stiff for a loop at the record's {record.dt:g} s, and no gentler one was "
+            f"certified. Update the input at least every {record.dt / gain:.2g} s."
+        )
+        findings.append(Finding(code="needs_faster_loop", message=message))
     x_scale, u_scale = np.split(samples.scale, [states])
     return DensityResult(
         inputs=list(record.inputs),
@@ -284,8 +293,10 @@ def _bounds(
     return np.asarray(bounds)
 
 
-def _search(programme: DensityProgramme, gain_limit: float | None) -> tuple[float, Certificate]:
-    """The first density that gives a certificate, or else the one that came closest."""
+def _search(
+    programme: DensityProgramme, gain_limit: float | None, pulls: Floats | None
+) -> tuple[float, Certificate]:
+    """The first certificate with a law gentle enough to sample; else the first, or the closest to one."""
     # Each attempt is a limit on the gain, alpha over its least value, and the input's price in finding P.
     attempts = [
         *product([10.0], [1.5, 4.0], [1.0, 0.1, 10.0]),
@@ -294,15 +305,20 @@ def _search(programme: DensityProgramme, gain_limit: float | None) -> tuple[floa
     tried = []
     for number, (gain, steepness, price) in enumerate(attempts):
         report_progress((number + 1) / (len(attempts) + 1))
+        density = _quadratic(programme.rows, price), steepness * programme.least_alpha
         with suppress(SolverError):
-            P = _quadratic(programme.rows, price)
-            certificate = programme.solve(P, steepness * programme.least_alpha, gain_limit or gain)
+            certificate = programme.solve(*density, gain_limit or gain)
             tried.append((programme.recheck(certificate), certificate))
-        if tried and tried[-1][0] > _CLEAR_MARGIN:
-            break
+            if tried[-1][0] <= _CLEAR_MARGIN:
+                continue
+            if pulls is None or loop_gain(certificate.law, pulls) <= _MOST_LOOP_GAIN:
+                return tried[-1]
+            gentle = programme.solve(*density, gain_limit or gain, pulls)
+            if (margin := programme.recheck(gentle)) > _CLEAR_MARGIN:
+                return margin, gentle
     if not tried:
         raise SolverError("The density programme broke down. Record over a wider range, or lower degree.")
-    return max(tried, key=lambda each: each[0])
+    return next((each for each in tried if each[0] > _CLEAR_MARGIN), max(tried, key=lambda each: each[0]))
 
 
 def _quadratic(rows: list[Row], price: float) -> Floats:

@@ -55,6 +55,12 @@ class Samples:
     def columns(self, terms: Ints, rest: Floats) -> Floats:
         return np.asarray(monomials(self.nodes - rest, terms).mean(axis=0))
 
+    def outermost(self, rest: Floats) -> Floats:
+        """Rest, and the recorded states furthest from it in many directions; scaled, and counted from it."""
+        x = (self.nodes[0] - (rest - self.center) / self.scale)[:, : self.states]
+        directions = np.random.default_rng(0).standard_normal((self.states, 64))
+        return np.vstack([np.zeros(self.states), x[np.unique((x @ directions).argmax(axis=0))]])
+
     def misfit(self, terms: Ints, rest: Floats) -> float:
         """Description length (BIC) of the least-squares plant that has these terms in every row."""
         columns = self.columns(terms, rest)
