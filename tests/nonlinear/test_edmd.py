@@ -140,3 +140,9 @@ def test_refusals():
         fit("edmd", u, y, dictionary="rbf", degree=2)
     with pytest.raises(InvalidInputError, match="first measured rows"):
         fit("edmd", u, y, dictionary="linear", delays=3).predict(u, y[:2])
+
+
+def test_a_decay_from_far_out_is_no_spike():
+    result = fit("edmd", None, 5 * 0.6 ** np.arange(200))
+    assert not result.findings
+    assert result.eigenvalues[0] == pytest.approx(0.6)

@@ -167,3 +167,14 @@ def test_a_quantised_rig_that_mostly_rests(method):
     y[:2] = 0
     result = fit(method, np.append(np.zeros(5000), u), np.append(np.zeros(5000), y).round(1))
     np.testing.assert_allclose(result.theta[np.argsort(-result.theta[:, 0])], THETA[:2], atol=0.01)
+
+
+@pytest.mark.parametrize("row", [0, 100])
+def test_no_bound_is_certified_across_a_spike(row):
+    u, y, _, bound = simulate(0, process=0.1)
+    y[row] += 500
+    result = fit("min_switch", u, y, noise_bound=bound)
+    assert not result.certified
+    assert {"spikes", "bound_exceeded"} <= {finding.code for finding in result.findings}
+    y[row] = np.nan
+    assert fit("min_switch", u, y, noise_bound=bound).certified

@@ -200,11 +200,17 @@ class Problem:
             signals.values[points.ticks, 0] - np.sum(past * theta[own], axis=1) - offset[own]
         )
         worst = np.nanmax(np.abs(residual))
+        spiked = any(finding.code == "spikes" for finding in signals.findings)
         if self.noise_bound is not None and worst > self.noise_bound:
             self.note(
                 "bound_exceeded",
                 f"The largest equation error is {worst:.3g}, past noise_bound. Sensor noise of up to e gives "
                 "equation errors of up to e (1 + sum |a|). Raise noise_bound, modes or the orders.",
+            )
+        elif self.noise_bound is not None and spiked:
+            self.note(
+                "bound_exceeded",
+                "No bound holds at the spikes. If they are faulty readings, mark them as missing.",
             )
         if estimate is not None:
             evidence = evidence | {
@@ -226,7 +232,7 @@ class Problem:
             residual=residual,
             switches=np.flatnonzero((np.diff(labels, prepend=0) != 0) & (signals.age > 0)),
             noise_bound=self.noise_bound,
-            certified=self.noise_bound is not None and bool(worst <= self.noise_bound),
+            certified=self.noise_bound is not None and bool(worst <= self.noise_bound) and not spiked,
             findings=self.findings,
             **evidence,
         )

@@ -36,7 +36,7 @@ class Signals:
                 f"{names[missing.argmax()]} holds no value. Leave it out, or record it again."
             )
         low, middle, high = np.nanquantile(values[:, :outputs], [0.02, 0.5, 0.98], axis=0, method="nearest")
-        spikes = np.vstack([_spikes(run, middle, high - low) for run in record.runs])
+        spikes = np.vstack([_spikes(run, low, middle, high) for run in record.runs])
         values[:, :outputs][spikes] = np.nan
         findings = [
             Finding(code=code, channel=name, message=f"{count} values of {name} {what}, and were not used.")
@@ -85,7 +85,12 @@ def _follows(target: Floats, sources: Floats) -> bool:
     return bool(rest.std() < 1e-7 * table[:, -1].std())
 
 
-def _spikes(run: Run, center: Floats, spread: Floats) -> Bools:
+def _spikes(run: Run, low: Floats, middle: Floats, high: Floats) -> Bools:
     """Wild outputs that also lie outside the record's range: a lively mode's first samples do not."""
-    far = np.abs(run.y - center) > 1.5 * spread
-    return far & wild_values(run.u, run.y) if far.any() else far
+    far = np.abs(run.y - middle) > 1.5 * (high - low)
+    if not far.any():
+        return far
+    spikes = far & wild_values(run.u, run.y)
+    # A run that starts far out comes in by degrees, whereas a spike ends at once.
+    arriving = np.logical_and.accumulate((run.y <= low) | (run.y >= high))
+    return np.asarray(spikes & ~(arriving & (arriving & ~spikes).any(axis=0)))
