@@ -157,3 +157,13 @@ def test_unusable_records_say_why():
     ]:
         with pytest.raises(TooLargeError, match="at most"):
             find_method("graph").check(shape, params)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-6])
+def test_self_loops_of_a_simulation_without_noise(noise):
+    rng = np.random.default_rng(0)
+    A = np.array([[0.5, 0, 0], [0.7, 0.2, 0], [0, 0.4, 0.3]])
+    u, x = rng.normal(size=300), noise * rng.normal(size=(300, 3))
+    for k in range(299):
+        x[k + 1] += A @ x[k] + [u[k], 0, 0]
+    assert find_method("graph").run(Record.of(u, x), {}).edges == np.argwhere(A.T).tolist()

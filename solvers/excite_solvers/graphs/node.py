@@ -15,6 +15,8 @@ from excite_solvers.graphs.steps import NO_CUTS, find_steps, levels, likely_step
 from excite_solvers.schema import Floats, Ints
 
 SCREENING_ROUNDS = 8
+CLEAN = 1e-4  # Of a node's variance, left unexplained.
+SHORT_STARTS = 3
 
 
 class NodeFit(NamedTuple):
@@ -95,6 +97,11 @@ def _nominate(
             yield latest
 
     guesses = [guess(start, NO_CUTS)]
+    # On clean data a long block can mimic a short edge so well that no single move gains. Start short too.
+    if lagged.regression(node, NO_CUTS).unexplained(guesses[0].orders) < CLEAN:
+        for lags in range(1, min(lagged.lags, SHORT_STARTS, rows // (3 * lagged.channels)) + 1):
+            guesses.append(guess(lagged.with_drift(np.full(lagged.channels, lags), 0), NO_CUTS))
+        guesses = [min(guesses, key=lambda each: each.score)]
     if suspects is None:
         return guesses[0][1:]
     flexible = lagged.with_drift(guesses[0].orders, lagged.degree)

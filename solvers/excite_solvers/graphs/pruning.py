@@ -58,6 +58,11 @@ class Regression:
         """What the search minimises, on a scale common to all regressions over the same ``rows``."""
         return float(rows * np.log(_Fit(self, orders).squares) + prices[orders].sum())
 
+    def unexplained(self, orders: Ints) -> float:
+        """The share of the energy that the refit leaves."""
+        squares = _Fit(self, orders).squares
+        return squares / max(self.energy, squares)
+
     def strengths(self, orders: Ints) -> Floats:
         """For each block, the share of the squared error without it that it removes."""
         fit = _Fit(self, orders)
