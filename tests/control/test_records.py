@@ -113,3 +113,10 @@ def test_unusable_records_say_why():
 def test_large_jobs_are_refused_unread(method, shape):
     with pytest.raises(TooLargeError, match="at most"):
         find_method(method).check(shape, {})
+
+
+def test_lspi_takes_no_gain_from_rounding_errors():
+    u = np.random.default_rng(0).normal(size=40)
+    result = fit("lspi", u, 1.05 ** np.arange(40))
+    assert not result.K.any()
+    assert "no_gain" in {finding.code for finding in result.findings}

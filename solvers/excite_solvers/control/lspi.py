@@ -8,11 +8,7 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import block_diag
 
-from excite_solvers.control.algebra import (
-    CHUNK,
-    spectral_radius,
-    triangular_factor,
-)
+from excite_solvers.control.algebra import CHUNK, spectral_radius, triangular_factor
 from excite_solvers.control.evidence import Evidence
 from excite_solvers.control.params import CostParams, Matrix, size_limit
 from excite_solvers.control.riccati import estimate_lqr
