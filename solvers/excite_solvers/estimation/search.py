@@ -45,7 +45,7 @@ class Search:
         self._shifted: dict[bytes, Data] = {}
         self._subspaces: dict[bytes, Subspace] = {}
         m, p = len(data.inputs), len(data.outputs)
-        self.bic = Criterion(data.counts.sum())
+        self.bic = Criterion(data.counts.sum(), len(data.segments))
         affordable = min(self.bic.values / 3, MOST_PARAMETERS) / (m + 2 * p)
         lengths = np.diff(data.segments)[:, 0]
         affordable = min(affordable, p * lengths @ lengths / lengths.sum() / 2)

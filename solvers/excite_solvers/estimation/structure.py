@@ -52,9 +52,10 @@ def tolerance_for(system: System) -> float:
 
 
 class Criterion(NamedTuple):
-    """The BIC, for a record of this many ``values``."""
+    """The BIC, for a record of this many ``values``, in this many ``runs``."""
 
     values: float
+    runs: int
 
     def score(self, fit: Fit) -> float:
         return self.cost(fit) + self.penalty(fit.system, fit.data.delay)
@@ -68,8 +69,12 @@ class Criterion(NamedTuple):
         dynamics, gains = n * (m + p) + 1.5 * np.count_nonzero(delay), n * p * bool(system.K.any())
         count = dynamics + gains
         small_sample = 2 * count * (count + 1) / max(self.values - count - 1, 1)
+        # Every run fits its own initial state, so a state more moves the cost by chance alone, by about this.
+        chance = np.sqrt(2 * (self.runs - 1)) * self.values / max(self.values - n * self.runs, 1)
         # A noise model comes cheap: a needless one costs little, while a missing one shrinks the error bars.
-        return float(dynamics * np.log(max(self.values / p, 50)) + 2.5 * gains + small_sample)
+        return float(
+            dynamics * np.log(max(self.values / p, 50)) + 2.5 * gains + small_sample + 3 * n * chance
+        )
 
     def candidate(self, fit: Fit) -> Candidate:
         return Candidate(fit.system, fit.data.delay, fit.noise, self.cost(fit), self.score(fit))
