@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from excite_solvers.arguments import as_runs, as_seconds
 from excite_solvers.errors import InvalidInputError
 from excite_solvers.results import Finding
-from excite_solvers.schema import LARGEST_VALUE, Floats
+from excite_solvers.schema import Floats
 
 
 class Run(NamedTuple):
@@ -47,10 +46,8 @@ class Record:
         outputs: Sequence[str] | None = None,
     ) -> Record:
         """Check time-first arrays, or lists of them for several runs. ``u`` may be ``None``."""
-        if not 0 < dt < np.inf:
-            raise InvalidInputError(f"dt is the sample time in seconds and must be positive, not {dt}.")
-        ys = _runs("y", y)
-        us = [np.empty((len(run), 0)) for run in ys] if u is None else _runs("u", u)
+        dt = as_seconds(dt)
+        us, ys = as_runs(u, y)
         if len(us) != len(ys):
             raise InvalidInputError(f"u holds {len(us)} runs and y holds {len(ys)}; give both for each run.")
         for run_u, run_y in zip(us, ys, strict=True):
@@ -61,40 +58,7 @@ class Record:
                 )
         if ys[0].shape[1] == 0:
             raise InvalidInputError("y has no channel; give at least one output.")
-        return cls(float(dt), tuple(map(Run, us, ys)), _names("u", us, inputs), _names("y", ys, outputs))
-
-
-def _runs(key: str, value: Any) -> list[Floats]:
-    several = isinstance(value, list | tuple) and len(value) > 0 and _is_run(value[0])
-    return [_table(key, run) for run in (value if several else [value])]
-
-
-def _is_run(first: Any) -> bool:
-    """Tell the first of several runs from the first row of one: an array, or a list of rows."""
-    if isinstance(first, list | tuple):
-        return len(first) > 0 and isinstance(first[0], list | tuple | np.ndarray)
-    return np.ndim(first) > 0
-
-
-def _table(key: str, value: Any) -> Floats:
-    try:
-        if np.iscomplexobj(value):
-            raise TypeError
-        table = np.asarray(value, dtype=np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise InvalidInputError(f"{key} must hold real numbers, in rows of equal length.") from None
-    if table.ndim not in (1, 2) or len(table) == 0:
-        raise InvalidInputError(
-            f"{key} has shape {table.shape}. Give (samples,) or (samples, channels), "
-            "or a list of such arrays for several runs."
-        )
-    if table.ndim == 1 or len(table) == 1:
-        table = table.reshape(-1, 1)
-    if (np.abs(table) > LARGEST_VALUE).any():
-        raise InvalidInputError(
-            f"{key} holds a value beyond {LARGEST_VALUE:g}. Mark a missing value with NaN (null in JSON)."
-        )
-    return np.ascontiguousarray(table)
+        return cls(dt, tuple(map(Run, us, ys)), _names("u", us, inputs), _names("y", ys, outputs))
 
 
 def _names(key: str, runs: list[Floats], names: Sequence[str] | None) -> tuple[str, ...]:

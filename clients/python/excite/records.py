@@ -6,7 +6,7 @@ Those bytes are one line of JSON, then each run's ``u`` and ``y`` as little-endi
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -19,7 +19,6 @@ from excite_solvers.results import Finding
 from excite_solvers.schema import Strict
 
 RECORD_TYPE = "application/vnd.excite.record"
-_LONGEST_DOUBTFUL_RUN = 4
 
 
 class _Header(Strict):
@@ -44,69 +43,7 @@ def as_record(
     if y is None:
         raise InvalidInputError("Give y, the outputs. For a record without inputs, u is None.")
     names = _names(u, inputs), _names(y, outputs)
-    u, y = _unmasked(u), _unmasked(y)
-    if _are_rows(u, y):
-        u, y = (np.array(each) if _vector_length(each) else each for each in (u, y))
-    return Record.of(_uneven_runs(u), _uneven_runs(y), 1.0 if dt is None else as_seconds(dt), *names)
-
-
-def as_seconds(dt: Any) -> float:
-    """A sample time. One from a MAT file comes as a 1 by 1 matrix."""
-    try:
-        seconds = float(np.asarray(dt).item())
-    except (TypeError, ValueError):
-        seconds = np.nan
-    if not 0 < seconds < np.inf:
-        raise InvalidInputError(f"dt is the sample time in seconds and must be positive, not {dt!s:.40}.")
-    return seconds
-
-
-def _unmasked(values: Any) -> Any:
-    """NumPy drops a mask silently, which would put the values that it hides back in."""
-    if isinstance(values, list | tuple) and values and isinstance(values[0], np.ndarray):
-        return [_unmasked(each) for each in values]
-    if np.ma.isMaskedArray(values) and values.dtype.kind in "biuf":
-        return np.ma.filled(values.astype(np.float64), np.nan)
-    return values
-
-
-def _vector_length(values: Any) -> int | None:
-    """The length of each item, for a list of several one-dimensional arrays that share one."""
-    if not isinstance(values, list | tuple) or len(values) < 2:
-        return None
-    if not all(
-        isinstance(each, np.ndarray) and each.ndim == 1 and each.shape == values[0].shape for each in values
-    ):
-        return None
-    return len(values[0])
-
-
-def _are_rows(u: Any, y: Any) -> bool:
-    """Whether lists of vectors, as a loop collects them, hold one sample each and not one run each."""
-    u_length, y_length = _vector_length(u), _vector_length(y)
-    if u_length is None and y_length is None:
-        return False
-    if 1 in (u_length, y_length):
-        return True
-    if u is not None and u_length != y_length:
-        other = u if u_length is None else y
-        listed = isinstance(other, list | tuple) and len(other) > 0
-        return bool(u_length and y_length) or not (listed and np.ndim(other[0]) > 0)
-    if y_length and y_length <= _LONGEST_DOUBTFUL_RUN < len(y):
-        raise InvalidInputError(
-            f"y could be {len(y):,} samples of {y_length} channels, or as many runs of {y_length} samples. "
-            "For samples, give np.array(y); for runs, [run[:, None] for run in y]. The same goes for u."
-        )
-    return False
-
-
-def _uneven_runs(values: Any) -> Any:
-    """Plain lists of different lengths, each too long for a row, are runs of one channel."""
-    if isinstance(values, list | tuple) and all(isinstance(each, list | tuple) for each in values):
-        lengths = {len(each) for each in values}
-        if len(lengths) > 1 and min(lengths) > len(values) and not isinstance(values[0][0], Sized):
-            return [[[value] for value in run] for run in values]
-    return values
+    return Record.of(u, y, 1.0 if dt is None else dt, *names)
 
 
 def _names(values: Any, given: Sequence[str] | None) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -68,6 +68,11 @@ class _Predictor(Result):
     history: int = Field(description="Measured rows that a prediction starts from.")
     fit: Array = Field(description="For each output, 100 (1 - |error| / |y - mean|) in simulation.")
     horizon: int = Field(description="Ticks over which fit was simulated.")
+
+    @property
+    def model(self) -> Self:
+        """The result is its own model, so ``result.model.predict`` works too."""
+        return self
 
     def _start(self, y: Any, samples: int) -> tuple[Floats, int]:
         """Room for a prediction that begins with the rows of ``y``, and their number."""

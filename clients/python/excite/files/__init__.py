@@ -13,7 +13,7 @@ import numpy as np
 from excite.files.assemble import Key, assemble, find_clock, find_timing, join
 from excite.files.formats import TextOptions, open_table
 from excite.files.table import MAX_VALUES, MissingReaderError, UnreadableFileError, check_size
-from excite.records import as_seconds
+from excite_solvers.arguments import as_seconds
 from excite_solvers.errors import InvalidInputError
 from excite_solvers.record import Record
 from excite_solvers.schema import Document
