@@ -1,5 +1,6 @@
 """A step through the UDP bridge, beside one through the SDK, on one server. Target: at most 1.5 times."""
 
+import itertools
 import multiprocessing
 import socket
 import struct
@@ -14,7 +15,8 @@ from excite_solvers.plants import SimulatedRig, published_plants
 from tests.bridge.rigs import bridge_process
 from tests.support.servers import Server
 
-ROUNDS, STEPS = 15, 200
+ROUNDS, STEPS = 10, 200
+PLANTS = {"flexible_shaft": "io", "l1011_aircraft": "state", "ammonia_reactor": "state"}
 
 
 def toml(plant, kind):
@@ -58,7 +60,7 @@ def echo_time():
             process.kill()
 
 
-def step_times(stepper, plant):
+def step_times(stepper, plant, pause=0.0):
     """Yields the time of each step, from the measurement in hand to the input in hand."""
     rig, u = SimulatedRig(plant), np.zeros(plant.B.shape[1])
     while True:
@@ -67,6 +69,8 @@ def step_times(stepper, plant):
         u = stepper.step(y, u)
         yield time.perf_counter() - start
         rig.apply(u)
+        if pause:
+            time.sleep(pause)
 
 
 def main():
@@ -76,21 +80,35 @@ def main():
         Server(folder, workers=0) as server,
         server.client() as client,
     ):
-        for name, kind in [
-            ("flexible_shaft", "io"),
-            ("l1011_aircraft", "state"),
-            ("ammonia_reactor", "state"),
-        ]:
+        for (name, kind), pause in itertools.product(PLANTS.items(), (0.0, 0.001)):
             plant, config = published_plants()[name], Path(folder) / "rig.toml"
             config.write_text(toml(plant, kind))
             with bridge_process(server, config, "--udp", "127.0.0.1:0", "--patience", "100") as bridge:
                 direct = client.create_session(client.session(bridge.session).config)
-                ways = [step_times(stepper, plant) for stepper in (direct, UdpStepper(bridge.port))]
+                ways = [step_times(stepper, plant, pause) for stepper in (direct, UdpStepper(bridge.port))]
                 # In turns, so that both ways meet the same machine.
                 times = [[[next(way) for _ in range(STEPS)] for way in ways] for _ in range(ROUNDS)]
             (sdk, udp), (sdk_99, udp_99) = 1e6 * np.percentile(times, [50, 99], axis=(0, 2))
-            rows.append([f"{name} ({kind})", sdk, udp, udp / sdk, sdk_99, udp_99])
-    header = ["Plant", "SDK, median us", "Bridge, median us", "Ratio", "SDK, p99 us", "Bridge, p99 us"]
+            rows.append(
+                [
+                    f"{name} ({kind})",
+                    "1 ms pauses" if pause else "flat out",
+                    sdk,
+                    udp,
+                    udp / sdk,
+                    sdk_99,
+                    udp_99,
+                ]
+            )
+    header = [
+        "Plant",
+        "Pace",
+        "SDK, median us",
+        "Bridge, median us",
+        "Ratio",
+        "SDK, p99 us",
+        "Bridge, p99 us",
+    ]
     table("A step through the UDP bridge", header, rows)
     print(f"\nA bare UDP echo between two Python processes: {1e6 * echo_time():.0f} us.")
 
