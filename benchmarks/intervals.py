@@ -20,37 +20,36 @@ from excite_solvers.plants import Plant, published_plants
 SAMPLES = 3000
 
 
-def maximum_likelihood(plant, u, y):
+def maximum_likelihood(plant, u, y, free_gain):
     """``[A, B]``, with a free offset and initial state, by the steady-state Kalman filter."""
     n, m = plant.B.shape
+    truth = np.hstack([plant.A, plant.B, np.zeros((n, 1))])
+
+    def kalman(A, log_ratio):
+        P = solve_discrete_are(A.T, np.eye(n), np.exp(log_ratio) * np.eye(n), np.eye(n))
+        return A @ P @ np.linalg.inv(P + np.eye(n)), np.linalg.cholesky(P + np.eye(n))
+
+    ratio = 2 * np.log(plant.process_noise / plant.sensor_noise)
+    true_gain, true_factor = kalman(plant.A, ratio)
 
     def errors(values):
-        theta, start, ratio = (
-            values[: n * (n + m + 1)].reshape(n, -1),
-            values[-n - 1 : -1],
-            np.exp(values[-1]),
-        )
-        A = theta[:, :n]
-        P = solve_discrete_are(A.T, np.eye(n), ratio * np.eye(n), np.eye(n))
-        K, factor = A @ P @ np.linalg.inv(P + np.eye(n)), np.linalg.cholesky(P + np.eye(n))
+        theta, start, noise = np.split(values, [truth.size, truth.size + n])
+        A, rest = np.split(theta.reshape(n, -1), [n], axis=1)
+        K, factor = (noise.reshape(n, n), true_factor) if free_gain else kalman(A, noise[0])
         poles, vectors = np.linalg.eig(A - K)
-        drive = (
-            np.vstack([start, (u @ theta[:, n:-1].T + theta[:, -1] + y @ K.T)[:-1]])
-            @ np.linalg.inv(vectors).T
-        )
+        if np.abs(poles).max() >= 1:
+            return np.full(y.size, 1e3)
+        drive = np.vstack([start, (u @ rest[:, :m].T + rest[:, m] + y @ K.T)[:-1]]) @ np.linalg.inv(vectors).T
         modes = [lfilter([1], [1, -pole], column) for pole, column in zip(poles, drive.T, strict=True)]
-        white = np.linalg.solve(factor, y.T - (vectors @ modes).real)
+        white = np.linalg.inv(factor) @ (y.T - (vectors @ modes).real)
         return white.ravel() * np.prod(np.diag(factor)) ** (1 / n) / plant.sensor_noise
 
-    truth = np.hstack([plant.A, plant.B, np.zeros((n, 1))])
-    first = np.concatenate(
-        [truth.ravel(), np.zeros(n), [2 * np.log(plant.process_noise / plant.sensor_noise)]]
-    )
-    found = least_squares(errors, first, method="lm", ftol=1e-5, x_scale="jac").x
+    first = np.concatenate([truth.ravel(), np.zeros(n), true_gain.ravel() if free_gain else [ratio]])
+    found = least_squares(errors, first, method="trf" if free_gain else "lm", ftol=1e-5, x_scale="jac").x
     return found[: truth.size].reshape(n, -1)[:, :-1]
 
 
-def state_row(plant, runs):
+def state_row(plant, runs, free_gain=False):
     plant = replace(plant, sensor_noise=10 * plant.process_noise)
     n, truth = len(plant.A), np.hstack([plant.A, plant.B])
     units = np.geomspace(1e-3, 1e3, n)
@@ -62,14 +61,15 @@ def state_row(plant, runs):
         )
         model = report.model
         found, std = (np.hstack(pair) * to_plant for pair in ((model.A, model.B), (model.A_std, model.B_std)))
-        reference = maximum_likelihood(plant, u, y / units - 300)
+        reference = maximum_likelihood(plant, u, y / units - 300, free_gain)
         covered.append(np.mean(np.abs(found - truth) < 1.96 * std))
         ours.append(np.sum((found - truth) ** 2))
         best.append(np.sum((reference - truth) ** 2))
         models = (replace(plant, A=each[:, :n], B=each[:, n:]) for each in (found, reference))
         responses.append([response_error(each, plant) ** 2 for each in models])
     response = np.sqrt(np.divide(*np.mean(responses, axis=0)))
-    return [plant.name, 100 * np.mean(covered), np.sqrt(np.mean(ours) / np.mean(best)), response]
+    name = plant.name + free_gain * ", beside ML that must also find the noise"
+    return [name, 100 * np.mean(covered), np.sqrt(np.mean(ours) / np.mean(best)), response]
 
 
 def io_row(plant, runs, **settings):
@@ -100,7 +100,8 @@ def main(full):
     table(
         f"Measured state, sensor noise 10 times the process noise, {SAMPLES:,} samples",
         ["Plant", "Intervals that cover, %", "Error of (A, B) over ML's", "Response error over ML's"],
-        [state_row(plants[name], 16 if full else 8) for name in names],
+        [state_row(plants[name], 16 if full else 8) for name in names]
+        + ([state_row(plants["distillation"], 4, free_gain=True)] if full else []),
     )
     slow = Plant(
         "600-tick period", 1.0, mode(2 * np.pi / 600, 0.1), np.array([[0], [0.01]]), np.eye(1, 2), 0, 0.02

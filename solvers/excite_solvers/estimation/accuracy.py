@@ -79,6 +79,7 @@ def measure(
     changes = spectrum.changes(own.draws)
     variance = np.einsum("fidj,fidj->fij", changes.view(float), changes.view(float))
     variance = variance[:, :, ::2] + variance[:, :, 1::2]
+    flatness = np.abs(np.einsum("fidj,fidj->fij", changes, changes)) / (variance + 1e-300)
     if errors.whiteness < LEVEL:
         variance *= errors.colour(spectrum.z)
     mean = (weights * _sharpening(spectrum.z, poles[~marginal], std[~marginal])) @ variance.sum(axis=2)
@@ -92,8 +93,8 @@ def measure(
     unseen = hidden.max(axis=0)
     # A mode well short of being noticed is common, and adds to the error of the parameters.
     stated = np.sqrt(np.max([parametric + unseen / 3, mean + disputed, unseen], axis=0))
-    # Between the radius of a disc, 1.73 sigma, and that of a line, 1.96.
-    radius = np.sqrt(3.5 * variance + doubt)
+    # The 95 % radius is 1.73 sigma if the error fills a disc, and 1.96 if it lies along a line.
+    radius = np.sqrt((3.0 + 0.84 * flatness**2) * variance + doubt)
 
     same = subject.system is own.system
     response = spectrum.response if same else Spectrum(subject.system, subject.delay, grid).response
@@ -135,7 +136,7 @@ def _disagreement(
         apart = apart * _resolved_share(rival, spectrum.grid, rows)
         belief = np.exp(-max(rival.score, 0) / 4)
         disputed = np.maximum(disputed, np.clip(2 * belief, UNLIKELY, 1) * energy(apart, weights))
-        doubt = np.maximum(doubt, belief * np.abs(apart) ** 2)
+        doubt = np.maximum(doubt, belief**2 * np.abs(apart) ** 2)
     return disputed, doubt
 
 

@@ -15,7 +15,7 @@ from scipy.linalg.lapack import dposv
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.dense import cholesky, inverse_root, lower_inverse, whitening
 from excite_solvers.estimation.kernels import sweep
-from excite_solvers.estimation.start_price import memory_of, slopes, start_price
+from excite_solvers.estimation.start_price import barrier, slopes, start_price
 from excite_solvers.estimation.system import Chart, System
 from excite_solvers.schema import Floats
 
@@ -201,8 +201,8 @@ def refine(
     damping, has_gain = 1e-7, bool(fit.system.K.any())
 
     def objective(candidate: Fit) -> float:
-        barrier = memory_of(candidate.system.predictor_poles) if has_gain else 0.0
-        return candidate.cost + barrier + (prior.cost(candidate.system) if prior else 0.0)
+        wall = barrier(candidate.system) if has_gain else 0.0
+        return candidate.cost + wall + (prior.cost(candidate.system) if prior else 0.0)
 
     if not np.isfinite(fit.cost):
         return fit
@@ -214,8 +214,8 @@ def refine(
             slope = slope + prior.pull - prior.information @ prior.step_to(fit.system)
             information = information + prior.information
         if has_gain:
-            barrier, price = (chart.components(each) for each in slopes(fit.system, fit.data))
-            slope, information = slope - (barrier + price) / 2, information + np.outer(barrier, barrier) / 4
+            wall, price = (chart.components(each) for each in slopes(fit.system, fit.data))
+            slope, information = slope - (wall + price) / 2, information + np.outer(wall, wall) / 4
         scale = np.sqrt(np.maximum(np.diag(information), 1e-12))
         information, slope = information / scale / scale[:, None], slope / scale
         reach = np.inf

@@ -1,8 +1,8 @@
 """What the exact likelihood charges for an unknown initial state.
 
 Fitting that state by least squares rewards a predictor for remembering it, and so for being barely stable.
-The exact likelihood takes the reward back through the log determinant of the state's information. A second,
-undamped copy of that term is the barrier that keeps the predictor stable during the descent.
+The exact likelihood takes the reward back through the log determinant of the state's information. The same
+term makes the barrier that keeps the predictor stable during the descent.
 """
 
 from __future__ import annotations
@@ -13,8 +13,15 @@ from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.system import System
 from excite_solvers.schema import Complexes, Floats
 
+INSIDE = 0.97
 
-def memory_of(poles: Complexes, discount: float = 1.0) -> float:
+
+def barrier(system: System) -> float:
+    """Infinite at the unit circle, and flat well inside, where it would bias what the data leave open."""
+    return _memory(system.predictor_poles, 1.0) - _memory(system.predictor_poles, INSIDE)
+
+
+def _memory(poles: Complexes, discount: float) -> float:
     """The log determinant of the observability Gramian in observer form."""
     return float(-np.log(np.abs(1 - discount * np.outer(poles, poles))).sum())
 
@@ -24,18 +31,19 @@ def start_price(system: System, data: Data) -> float:
     discount = _discount(data)
     if not system.K.any() or discount * system.radius**2 >= 1:
         return 0.0
-    longer = memory_of(system.predictor_poles, discount) - memory_of(system.poles, discount)
+    longer = _memory(system.predictor_poles, discount) - _memory(system.poles, discount)
     return _unknowns(data) * max(longer, 0.0)
 
 
 def slopes(system: System, data: Data) -> tuple[Floats, Floats]:
     """The gradients by theta of the barrier and of the price."""
-    barrier = _through_predictor(system, _slope(system.F, system.predictor_poles, 1.0))
+    at_circle, inside = (_slope(system.F, system.predictor_poles, each) for each in (1.0, INSIDE))
+    wall = _through_predictor(system, at_circle - inside)
     if start_price(system, data) == 0:
-        return barrier, np.zeros_like(barrier)
+        return wall, np.zeros_like(wall)
     price = _through_predictor(system, _slope(system.F, system.predictor_poles, _discount(data)))
     price[: system.order, : system.order] -= _slope(system.A, system.poles, _discount(data))
-    return barrier, _unknowns(data) * price
+    return wall, _unknowns(data) * price
 
 
 def _unknowns(data: Data) -> int:

@@ -64,11 +64,12 @@ def assess(
     firm = accuracy.excited.max() <= LOOSEST_TRUSTED or (
         not doubts and estimate.spare > 20 * estimate.chart.size
     )
-    doubts += _instability(subject, accuracy, firm)
+    doubts += _instability(subject, accuracy, firm and not doubts)
     # A few slow states mimic any mix of slower ones over a short run. Only exact data rule that out.
     if accuracy.outlasted and not estimate.measures_state and accuracy.stated.max() > EXACT:
         message = "The run is too short for its slowest mode to settle, so slower ones could hide behind it."
         doubts.append(Finding(code="short_run", message=message))
+    believed = all(doubt.code != "unstable_estimate" for doubt in doubts)
     worst, seen = accuracy.stated.max(), data.counts.min()
     enough = seen >= max(FEWEST_TRUSTED, 2.5 * estimate.chart.size / len(data.outputs))
     verdict: Verdict = "trusted"
@@ -76,7 +77,9 @@ def assess(
         verdict = "doubtful"
     if not enough or (min(worst, 2 * accuracy.excited.max()) > INSUFFICIENT and changed_at is None):
         verdict = "insufficient"
-    notes = _model_notes(subject, estimate, accuracy, firm) + _data_notes(estimate, accuracy, enough)
+    notes = _model_notes(subject, estimate, accuracy, firm, believed) + _data_notes(
+        estimate, accuracy, enough
+    )
     return Assessment(subject.system, verdict, accuracy, doubts + notes, tests, changed_at)
 
 
@@ -127,7 +130,9 @@ def _instability(subject: Candidate, accuracy: Accuracy, firm: bool) -> list[Fin
     return [Finding(code="unstable_estimate", message=message)]
 
 
-def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy, firm: bool) -> list[Finding]:
+def _model_notes(
+    subject: Candidate, estimate: Estimate, accuracy: Accuracy, firm: bool, believed: bool
+) -> list[Finding]:
     data, system, notes = estimate.fit.data, subject.system, []
     for name, ticks in zip(data.inputs, subject.delay, strict=True):
         if ticks:
@@ -141,7 +146,7 @@ def _model_notes(subject: Candidate, estimate: Estimate, accuracy: Accuracy, fir
             "The accuracy leaves out the frequencies right next to it, where the response is less certain."
         )
         notes.append(Finding(code="integrator", message=message))
-    if accuracy.unstable and system.radius > 1:
+    if accuracy.unstable and system.radius > 1 and believed:
         message = f"The model is unstable, with a pole of size {system.radius:.5g}."
         notes.append(Finding(code="unstable_plant", message=message))
     if system.radius < np.exp(-1) and accuracy.stated.min() < INSUFFICIENT:

@@ -64,8 +64,11 @@ def auto(record: Record, params: Structure) -> LinearResult:
         first = held_out(estimate, question)
         if first is None or first[1].fit is None:
             return result(assessment.system, data, assessment, None, question=question)
-        entries = _entries(Entry("pem", None, assessment.system.order, *first), estimate, assessment, params)
-        chosen, system = next(_finalists(entries, estimate, assessment))
+        unstable = _unstable(estimate, assessment)
+        entries = _entries(
+            Entry("pem", None, assessment.system.order, *first), estimate, assessment, params, unstable
+        )
+        chosen, system = next(_finalists(entries, estimate, assessment, unstable))
         if chosen.fitter:
             assessment = assess(
                 estimate, question.band_hz, subject=Subject(system, data.delay, estimate.fit.noise)
@@ -83,10 +86,12 @@ def auto(record: Record, params: Structure) -> LinearResult:
         return result(system, data, assessment, validation, findings, question, comparison=comparison)
 
 
-def _entries(first: Entry, estimate: Estimate, assessment: Assessment, params: Structure) -> list[Entry]:
+def _entries(
+    first: Entry, estimate: Estimate, assessment: Assessment, params: Structure, unstable: bool
+) -> list[Entry]:
     data, entries = estimate.fit.data, [first]
-    split, unstable = split_of(data), _unstable(assessment)
-    for method, fitter in _challengers(estimate, assessment, params):
+    split = split_of(data)
+    for method, fitter in _challengers(estimate, assessment, params, unstable):
         if system := _attempt(fitter, data.part(0, split)):
             entries.append(
                 Entry(
@@ -103,31 +108,38 @@ def _entries(first: Entry, estimate: Estimate, assessment: Assessment, params: S
     return [each._replace(validation=validate(each.system, data, split, None)) for each in entries]
 
 
-def _unstable(assessment: Assessment) -> bool:
-    return assessment.accuracy.unstable and assessment.accuracy.excited.max() < 0.25
+def _unstable(estimate: Estimate, assessment: Assessment) -> bool:
+    """Whether the plant is. A model that fails its tests can be sure and wrong, so another must agree."""
+    if not (assessment.accuracy.unstable and assessment.accuracy.excited.max() < 1):
+        return False
+    if assessment.adequate:
+        return True
+    other = _attempt(partial(_by, subspace, Structure()), estimate.fit.data)
+    return other is not None and other.radius - 1 > (estimate.fit.system.radius - 1) / 2
+
+
+def _by(method: ModuleType, params: Structure, data: Data) -> System | None:
+    data = data.liveliest(CHALLENGER_ROWS)
+    found = adopted(method.realise(data, method.Params(order=params.order)), data).system
+    return found if params.feedthrough in (None, bool(found.D.any())) else None
 
 
 def _challengers(
-    estimate: Estimate, assessment: Assessment, params: Structure
+    estimate: Estimate, assessment: Assessment, params: Structure, unstable: bool
 ) -> Iterator[tuple[str, Fitter]]:
     system, rows = estimate.fit.system, min(estimate.fit.data.rows, CHALLENGER_ROWS)
-    paths, stable = system.inputs * system.outputs, not _unstable(assessment)
-
-    def by(method: ModuleType, data: Data) -> System | None:
-        data = data.liveliest(CHALLENGER_ROWS)
-        found = adopted(method.realise(data, method.Params(order=params.order)), data).system
-        return found if params.feedthrough in (None, bool(found.D.any())) else None
+    paths, stable = system.inputs * system.outputs, not unstable
 
     def by_output_error(data: Data) -> System | None:
         fit = refitted(system.stabilised(), estimate.fit.noise, data.liveliest(CHALLENGER_ROWS), tolerance=1)
         return fit.system if fit else None
 
-    yield "subspace", partial(by, subspace)
+    yield "subspace", partial(_by, subspace, params)
     if stable and paths <= 32:
-        yield "kernel", partial(by, kernel)
+        yield "kernel", partial(_by, kernel, params)
     if stable and assessment.verdict != "trusted":
         if paths <= 4:
-            yield "atomic", partial(by, atomic)
+            yield "atomic", partial(_by, atomic, params)
         if system.K.any() and 10 * system.order * (system.inputs + system.outputs) < rows:
             yield "pem, output error", by_output_error
 
@@ -140,11 +152,12 @@ def _attempt(fitter: Fitter, data: Data) -> System | None:
 
 
 def _finalists(
-    entries: list[Entry], estimate: Estimate, assessment: Assessment
+    entries: list[Entry], estimate: Estimate, assessment: Assessment, unstable: bool
 ) -> Iterator[tuple[Entry, System]]:
     """Entries in order of preference, each with its model of the whole record."""
     data, left = estimate.fit.data, list(entries)
     sound = assessment.adequate and assessment.verdict != "insufficient"
+    sound = sound and all(finding.code != "unstable_estimate" for finding in assessment.findings)
     while left:
         best = max(left, key=_fit)
         if sound and left[0] is entries[0] and _behind(left[0].validation, best.validation) < 3:
@@ -154,7 +167,7 @@ def _finalists(
             entry = min(level, key=lambda each: (each.order, -_fit(each)))
         left = [each for each in left if each is not entry]
         system = _attempt(entry.fitter, data) if entry.fitter else assessment.system
-        if system and system.radius > 1 and not (_unstable(assessment) or (sound and entry is entries[0])):
+        if system and system.radius > 1 and not (unstable or (sound and entry is entries[0])):
             continue
         # Fitting again can end elsewhere. Having seen the held-out rows, it must not do much worse on them.
         if system and not (sound and entry is entries[0]):
@@ -176,8 +189,8 @@ def _behind(one: Validation, other: Validation) -> float:
     if own.mean() > 4 * theirs.mean() + 1e-6:
         return np.inf
     blocks = np.array([block.sum() for block in np.array_split(own - theirs, BLOCKS)])
-    # A hundredth of the error, or a ten-thousandth of the signal, is no difference to anyone.
-    error = np.sqrt(BLOCKS) * blocks.std(ddof=1) + 0.01 * theirs.sum() + 1e-8 * theirs.size
+    # A fifth of a point of fit is no difference to anyone.
+    error = np.sqrt(BLOCKS) * blocks.std(ddof=1) + theirs.size * 0.002 * (2 * np.sqrt(theirs.mean()) + 0.002)
     return float(blocks.sum() / error)
 
 
