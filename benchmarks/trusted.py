@@ -39,7 +39,7 @@ def row(name, runs):
 
 
 def main(full):
-    seeds = range(2000, 2200 if full else 2032)
+    seeds = range(3000, 3200 if full else 3032)
     ours, white = study(seeds, "lookahead"), study(seeds[:40], "prbs")
     noise = ours[:, 0]
     table(

@@ -25,6 +25,7 @@ UNNOTICED = 16.0
 UNNOTICED_PER_CHANNEL = 3.0
 LONGEST_MODE = 650  # Ticks: the longest ringing, or period, that a short run must allow for.
 MODE_WIDTH = 0.5  # Radians per tick. A narrower gap in the input is left to the rivals.
+PARTING = 5.0  # Time constants that it takes to tell two close modes apart.
 SETTLING = 3.0  # Time constants.
 PLAUSIBLE = 6.0  # The score by which a rival may lose and still count, though it fits worse.
 UNLIKELY = 0.3  # The weight of a rival that fits better only as chance would make it.
@@ -82,7 +83,9 @@ def measure(
     flatness = np.abs(np.einsum("fidj,fidj->fij", changes, changes)) / (variance + 1e-300)
     if errors.whiteness < LEVEL:
         variance *= errors.colour(spectrum.z)
-    mean = (weights * _sharpening(spectrum.z, poles[~marginal], std[~marginal])) @ variance.sum(axis=2)
+    twins = _twins(poles, rows) * ~marginal * (not estimate.measures_state)
+    sharpening = _sharpening(spectrum.z, poles[~marginal], std[~marginal], twins[~marginal])
+    mean = (weights * sharpening) @ variance.sum(axis=2)
     parametric = mean * _quantile_factor(changes, weights, mean / norm, estimate.spare)
     disputed, doubt = _disagreement(rivals, spectrum, weights, rows)
 
@@ -90,7 +93,7 @@ def measure(
     shaping = spectrum.noise_response(fit.noise)
     blind = np.sum(np.abs(shaping) ** 2, axis=2)[:, :, None] * blind[:, None]
     hidden = _hidden(blind, grid, weights, rows) * (not estimate.measures_state)
-    unseen = hidden.max(axis=0)
+    unseen = hidden.max(axis=0) * (1 + min(twins[poles.imag > 0].max(initial=0), 4))
     # A mode well short of being noticed is common, and adds to the error of the parameters.
     stated = np.sqrt(np.max([parametric + unseen / 3, mean + disputed, unseen], axis=0))
     # The 95 % radius is 1.73 sigma if the error fills a disc, and 1.96 if it lies along a line.
@@ -183,12 +186,17 @@ def _pole_margins(own: Separated) -> tuple[Complexes, Floats, Floats]:
     return poles[near].astype(complex), np.abs(poles[near]) - 1, np.linalg.norm(moves, axis=0)
 
 
-def _sharpening(z: Complexes, poles: Complexes, std: Floats) -> Floats:
-    """By frequency: how much larger than linear the error is if a pole is in truth nearer the circle."""
-    distance = np.abs(1 - np.abs(poles)) + 1e-300
+def _sharpening(z: Complexes, poles: Complexes, std: Floats, twins: Floats) -> Floats:
+    """By frequency: how much larger than linear the error is if a pole is nearer the circle, or is two."""
+    distance = np.abs(1 - np.abs(poles)) + 1e-12
     nearer = np.maximum(1 - 1.5 * std / distance, 0.05)
     reach = np.minimum(2 * (distance / np.abs(z[:, None] - poles)) ** 2, 1)
-    return np.asarray(1 + (reach * (2 / (nearer * (1 + nearer)) - 1)).max(axis=1, initial=0))
+    return np.asarray(1 + (reach * (2 / (nearer * (1 + nearer)) + twins - 1)).max(axis=1, initial=0))
+
+
+def _twins(poles: Complexes, rows: float) -> Floats:
+    """The share by which each mode adds to the doubt, as the run may be too short to part it from a twin."""
+    return np.asarray(np.minimum((PARTING / (np.abs(1 - np.abs(poles)) * rows + 1e-9)) ** 2, 8))
 
 
 def _resolved_share(rival: Candidate, grid: Floats, rows: float) -> Floats:
