@@ -6,7 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/excite demo
 
+# Compiling the kernels first spares each test process, and each server that it starts, from doing so.
 test: .venv/installed-dev
+	$(BIN)/python -c "from excite_solvers.estimation.warmup import warm_up; warm_up()" & \
+	$(BIN)/python -c "from excite_solvers.online.warmup import warm_up; warm_up()"; wait
 	$(BIN)/python -m pytest -n 2
 
 lint: .venv/installed-dev
