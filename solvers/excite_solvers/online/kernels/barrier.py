@@ -174,8 +174,11 @@ def _remove(direction: Floats, vector: Floats) -> None:
 
 
 @kernel
-def tame_probe(rig: Rig, model: Model, x: Floats) -> None:
-    """Shrink a probe toward rest if the model, doubt aside, expects it to move an output far at once."""
+def vet_probe(rig: Rig, model: Model, states: Floats, x: Floats) -> bool:
+    """Shrink a probe if the model, doubt aside, expects it to move an output far at once.
+
+    Returns False if the outputs are then expected to leave the part of their room that is open to probes.
+    """
     share = 1.0
     for n, o in enumerate(rig.limited):
         for k in range(NEAR_HORIZONS):
@@ -186,6 +189,16 @@ def tame_probe(rig: Rig, model: Model, x: Floats) -> None:
             share = min(share, max(allowed, 0.0) / abs(effect)) if effect != 0 else share
     for i in range(len(x)):
         x[i] += (1 - share) * (rig.rest[i] - rig.center[i] - x[i])
+
+    centred, predictions = _centred(model.outlook, states), np.zeros(len(states))
+    for n, o in enumerate(rig.limited):
+        for k in range(len(model.horizons)):
+            doubt = _predict(model.outlook, model.command_at, centred, k, n, x, predictions)
+            expected = predictions[0] + model.origin[len(x) + o]
+            swing = abs(expected - rig.sensors[o].level) - doubt / MODEL_ERRORS
+            if swing > PROBE_USAGE * room_toward(rig, o, expected):
+                return False
+    return True
 
 
 @kernel

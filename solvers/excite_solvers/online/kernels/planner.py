@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from excite_solvers.online.kernels.barrier import keep_inside, tame_probe
+from excite_solvers.online.kernels.barrier import keep_inside, vet_probe
 from excite_solvers.online.kernels.compiler import kernel
 from excite_solvers.online.kernels.dynamics import drive, respond
 from excite_solvers.online.kernels.greedy import greedy
@@ -161,9 +161,9 @@ def _choose(
         safe = keep_inside(rig, model, states, lead, ends, work[m + 1 : m + 3], Q, b, x)
     # A poor model's wide margins would allow no input, and so never improve.
     if not ready or (not safe and now.usage < PROBE_USAGE):
-        _open_loop(rig, tick, now.probe, x)
-        if ready:
-            tame_probe(rig, model, x)
+        _open_loop(rig, tick, now.probe, wanted)
+        if not ready or vet_probe(rig, model, states, wanted):
+            assign(x, wanted)
     confine(rig, previous, x, u)
 
 
