@@ -104,6 +104,7 @@ def measure(
     for bias in [response - spectrum.response] + [shaping @ missed] * (errors.independence < LEVEL):
         stated, radius = stated + np.sqrt(energy(bias, weights)), radius + np.abs(bias)
     covered, power = weights[:, None, None] / (blind + 1e-100), np.abs(spectrum.response) ** 2 + 1e-100
+    settling = SETTLING if len(data.starts) == 1 else SETTLING / 2  # Several starts show more of a slow mode.
     return Accuracy(
         stated=_relative(stated**2, norm),
         parametric=_relative(parametric, norm),
@@ -113,7 +114,7 @@ def measure(
         weights=weights,
         response=response,
         radius=radius,
-        outlasted=bool((np.abs(1 - poles[~marginal]) * rows < SETTLING).any() and low * rows < SETTLING),
+        outlasted=bool((np.abs(1 - poles[~marginal]) * rows < settling).any() and low * rows < settling),
         marginal=bool(marginal.any()),
         unstable=unstable,
         integrates=bool((np.abs(1 - poles[marginal]) < 2 * MARGINAL).any()),
