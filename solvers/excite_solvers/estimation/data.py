@@ -110,20 +110,6 @@ class Data:
         spans = [(first, end - (not known[end - 1])) for first, end in self.segments]
         return [Run(self.u[first:end], self.y[first:end]) for first, end in spans]
 
-    @cached_property
-    def filled_runs(self) -> list[Run]:
-        """``runs``, with missing outputs interpolated."""
-        return [Run(run.u, interpolated(run.y)) for run in self.runs]
-
-    @cached_property
-    def complete_runs(self) -> list[Run]:
-        """``runs``, broken at every missing output."""
-        return [
-            Run(run.u[first:end], run.y[first:end])
-            for run in self.runs
-            for first, end in stretches(~any_by_row(np.isnan(run.y)))
-        ]
-
     @property
     def findings(self) -> list[Finding]:
         """Frozen sensors, and the gaps and spikes counted."""
