@@ -3,13 +3,14 @@
 import time
 
 import numpy as np
+import psutil
 from scipy.linalg import eigh
 from scipy.optimize import brentq
 
 import excite
 from benchmarks.report import table
 from benchmarks.simulation import modal_plant
-from excite_solvers.plants import SimulatedRig
+from excite_solvers.plants import SimulatedRig, published_plants
 
 STEPS = 20_000
 
@@ -39,8 +40,8 @@ class PlainGreedy:
         return u
 
 
-def step_times(plant, stepper, steps):
-    rig, times = SimulatedRig(plant), np.zeros(steps)
+def step_times(rig, stepper, steps):
+    times = np.zeros(steps)
     for tick in range(steps):
         y = rig.measure()
         start = time.perf_counter()
@@ -50,14 +51,28 @@ def step_times(plant, stepper, steps):
     return 1e6 * times
 
 
+def long_run(plant, kind):
+    """Memory and the median step at the start and the end of a million steps."""
+    with excite.local(plant.config(model={"kind": kind}, stop={})) as session:
+        rig, cells = SimulatedRig(plant), []
+        for until in (10_000, 100_000, 1_000_000):
+            while session.next_seq < until:
+                median = np.median(step_times(rig, session, 10_000))
+            cells.append(f"{psutil.Process().memory_info().rss / 1e6:.0f} MB, {median:.1f} us")
+        return [f"{plant.name}, {kind}", *cells, session.status().verdict]
+
+
 def main():
+    plants = published_plants()
+    rows = [long_run(plants["l1011_aircraft"], "state"), long_run(plants["heater"], "io")]
+    table("One long local session", ["Plant", "10^4 steps", "10^5", "10^6", "Verdict"], rows)
     rows = []
     for n, m in ((4, 2), (12, 3), (32, 4)):
         plant = modal_plant(n, n, m)
-        peer = step_times(plant, PlainGreedy(n, m), STEPS // 4)
+        peer = step_times(SimulatedRig(plant), PlainGreedy(n, m), STEPS // 4)
         for planner in ({"kind": "lookahead"}, {"kind": "greedy", "max_norm": 1.0}):
             with excite.local(plant.config(model={"kind": "state"}, planner=planner, stop={})) as session:
-                ours = step_times(plant, session, STEPS)
+                ours = step_times(SimulatedRig(plant), session, STEPS)
             medians, means = (np.median(peer), np.median(ours)), (peer.mean(), ours.mean())
             rows.append(
                 [n, planner["kind"], *medians, medians[0] / medians[1], means[1], means[0] / means[1]]
