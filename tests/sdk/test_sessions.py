@@ -70,7 +70,7 @@ def test_sequence_numbers(create):
     assert (session.status().samples, session.next_seq) == (3, 7)
 
 
-@pytest.mark.parametrize("y", [[1.0, 2.0], [], [np.inf], [1e200], ["text"], [[1.0], [2.0]], {"y": 1}])
+@pytest.mark.parametrize("y", [[1.0, 2.0], [], [np.inf], [1e200], ["text"], [[1.0], [2.0]], {"y": 1}, None])
 def test_a_bad_sample_is_refused_and_changes_nothing(create, y):
     session = create(lag_config())
     session.step([0.0])
@@ -78,6 +78,46 @@ def test_a_bad_sample_is_refused_and_changes_nothing(create, y):
         session.step(y)
     session.step([0.0])
     assert session.samples().seq.tolist() == [0, 1]
+
+
+def test_shapes_are_judged_alike_everywhere(create):
+    session = create(lag_config())
+    session.step(0.25)
+    with pytest.raises(excite.InvalidInputError, match="one value for each"):
+        session.step(np.zeros((2, 1)))
+    with pytest.raises(excite.InvalidInputError, match="time-first"):
+        session.block(np.zeros((1, 100)), np.zeros((1, 100)), next=1)
+    assert session.samples().y.tolist() == [[0.25]]
+
+
+def test_only_a_stopped_session_is_deleted(create):
+    session = create(lag_config())
+    session.step([0.0])
+    with pytest.raises(excite.InUseError):
+        session.delete()
+    session.step([0.0])
+    assert len(session.samples().seq) == 2
+    assert session.stop("because " * 40).state == "finished"
+    session.delete()
+
+
+@pytest.mark.parametrize("delay", [0, 8])
+@pytest.mark.parametrize("blocks", [False, True])
+def test_a_run_after_steps_by_hand_keeps_the_slew_limit(create, delay, blocks):
+    planner = {"kind": "prbs", "hold": 50}
+    session = create(lag_config(max_step=0.1, delay=delay, planner=planner, stop={"max_samples": 60}))
+    issued = [np.zeros(1)] * delay + [session.step([0.0]) for _ in range(10)]
+    played = issued[:10]
+
+    def queue(rows, start):
+        played[start:] = rows
+
+    if blocks:
+        session.run_blocks(np.zeros, queue, 10, paced=False)
+    else:
+        session.run(lambda: [0.0], played.append, paced=False)
+    assert np.abs(np.diff(played, axis=0)).max() == pytest.approx(0.1)
+    assert played[-1] == 0
 
 
 def test_an_unknown_key_is_named(create):

@@ -11,17 +11,18 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from excite.errors import InUseError
 from excite.logs import Log, csv_header, csv_rows, decode_pieces
 from excite.pacing import logger
 from excite.rig import Reply
 from excite.session import Session
-from excite.status import Status, no_model, standing, status_of
+from excite.status import FINAL_STATES, Status, no_model, standing, status_of
 from excite_solvers.config import SessionConfig
 from excite_solvers.online.log import decode
 from excite_solvers.results import LinearModel
@@ -61,6 +62,7 @@ class LocalSession(Session):
         self._lock = threading.Lock()
         self._heard: float | None = None
         self._replies: deque[tuple[Reply, float]] = deque(maxlen=config.delay + 2)
+        self._by_hand = deque(maxlen=config.delay + 1)
         self._report: tuple[int, Report] | None = None
         self._entries: list[bytes] = []  # The end of the log, not yet spooled.
         self._spooled = 0
@@ -74,7 +76,7 @@ class LocalSession(Session):
             seq, u, self.state, _, entry = experiment.step(self.next_seq if seq is None else seq, y, applied)
             self.next_seq, self._heard = seq + 1, time.time()
             if entry is not None:
-                self._last_step = entry
+                self._by_hand.append(entry)
                 self._entries.append(entry)
                 if len(self._entries) >= _SPOOL_ENTRIES:
                     self._flush()
@@ -163,8 +165,16 @@ class LocalSession(Session):
             self._keep(self._experiment.stop(reason, abandoned))
         return self.status(fresh=False)
 
-    def _held(self) -> Floats | None:
-        return self._last_step and decode(self.config, [self._last_step]).reply[0]
+    def _hand_replies(self) -> Iterable[tuple[int, ArrayLike]]:
+        steps = decode(self.config, list(self._by_hand))
+        return zip(steps.seq, steps.reply, strict=True)
+
+    def delete(self) -> None:
+        with self._lock:
+            if self._experiment.state not in FINAL_STATES and (self._spooled or self._entries):
+                raise InUseError("This session is running. Stop it first, and step until it is done.")
+            self._spool.truncate(0)
+            self._entries, self._spooled, self._report = [], 0, None
 
     def prepare(self) -> None:
         """The kernels were loaded when the session was made."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from excite.session import Session
 from excite.status import Status
 from excite.stream import Stream
 from excite.transport import Transport, resource, to_json
+from excite_solvers.config import Input, Output
 from excite_solvers.errors import InvalidInputError
+from excite_solvers.online.messages import checked_row, checked_rows
 from excite_solvers.results import LinearModel
 from excite_solvers.schema import Floats
 
@@ -35,6 +37,7 @@ class RemoteSession(Session):
         self._stream = Stream(transport, f"{self._path}/stream")
         # Each message on its way: its seq, the ticks that it holds, and the ticket for its answer.
         self._posted: deque[tuple[int, int, int]] = deque(maxlen=self.config.delay + 2)
+        self._by_hand = deque(maxlen=self.config.delay + 1)
 
     def take_over(self) -> None:
         """Become the session's one writer. The one before is refused from now on."""
@@ -70,9 +73,8 @@ class RemoteSession(Session):
         return self._transport.download(f"{self._path}/samples", {"format": "csv"})
 
     def delete(self) -> None:
-        """Remove the session and its log from the server. Stop it first."""
-        self.close()
         self._transport.request("DELETE", self._path)
+        self.close()
 
     def close(self) -> None:
         self._stream.close()
@@ -83,20 +85,20 @@ class RemoteSession(Session):
             self._transport.request("POST", f"{self._path}/stop", json=body, timeout=timeout)
         )
 
-    def _held(self) -> Floats | None:
-        return self._last_step and np.array(self._last_step)
+    def _hand_replies(self) -> Iterable[tuple[int, ArrayLike]]:
+        return self._by_hand
 
     def prepare(self) -> None:
         self._stream.open()
 
     def post_step(self, seq: int, y: ArrayLike, applied: ArrayLike | None) -> None:
-        message = {"seq": seq, "y": _numbers("y", y, 1), "writer": self._writer}
+        message = {"seq": seq, "y": _row("y", y, self.config.outputs), "writer": self._writer}
         if applied is not None:
-            message["applied"] = _numbers("applied", applied, 1)
+            message["applied"] = _row("applied", applied, self.config.inputs)
         self._post(seq, 1, message)
 
     def post_block(self, seq: int, y: ArrayLike, u: ArrayLike, next: int) -> None:
-        rows = {"y": _numbers("y", y, 2), "u": _numbers("u", u, 2)}
+        rows = {"y": checked_rows("y", y, self.config.outputs), "u": checked_rows("u", u, self.config.inputs)}
         self._post(seq, len(rows["y"]), {"seq": seq, **rows, "next": next, "writer": self._writer})
 
     def _post(self, seq: int, ticks: int, message: dict[str, Any]) -> None:
@@ -116,7 +118,7 @@ class RemoteSession(Session):
         u, start = np.array(answer["u"], dtype=np.float64), answer.get("start")
         self.state, self.next_seq = answer["state"], self._posted[-1][0] + self._posted[-1][1]
         if start is None:
-            self._last_step = answer["u"]
+            self._by_hand.append((seq, answer["u"]))
         else:
             u, self.start = u.reshape(-1, len(self.config.inputs)), start
         return Reply(seq, u, self.state, start)
@@ -128,10 +130,10 @@ class RemoteSession(Session):
         return reply
 
 
-def _numbers(key: str, value: ArrayLike, dimensions: int) -> Floats:
-    """One channel may be given without its axis."""
+def _row(key: str, value: ArrayLike, channels: Sequence[Input | Output]) -> Floats:
+    """Take what a local session takes. A row of the right shape is left for the server to check."""
     try:
-        array = np.asarray([] if value is None and dimensions == 2 else value, dtype=np.float64)
+        row = np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
-        raise InvalidInputError(f"{key} must hold numbers, one for each channel.") from None
-    return array[..., None] if array.ndim + 1 == dimensions else array
+        return checked_row(key, value, channels)
+    return row if row.shape == (len(channels),) else checked_row(key, value, channels)

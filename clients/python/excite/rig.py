@@ -61,7 +61,7 @@ class RigRules:
         self._ending: str | None = None
         self._first_missed: int | None = None
         self._last_seq: int | None = None
-        self._off_plan = False
+        self._off_plan = True  # The server may count its first slew from inputs issued before our time.
         self._handed = deque([(-np.inf, self.u)], maxlen=config.delay + 3)
 
     @property

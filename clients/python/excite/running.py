@@ -107,6 +107,7 @@ class BlockLoop:
         measure: Callable[[int], ArrayLike],
         apply: Callable[[Floats, int], Any],
         applied: Callable[[int], ArrayLike] | None,
+        acting: Floats | None,
         size: int,
         ahead: int,
         replace: bool,
@@ -116,8 +117,9 @@ class BlockLoop:
         self._size, self._ahead, self._replace = size, ahead, replace
         self._limits = InputLimits(session.config)
         self._margin = max(1, size // 4)  # Ticks that the rig is given to take in new rows.
-        self._queue = self._limits.rest[None]  # The inputs handed out, from tick seq - 1 on.
-        self._off_plan = False
+        # The inputs handed out, from tick seq - 1 on.
+        self._queue = (self._limits.rest if acting is None else acting)[None]
+        self._off_plan = True  # The server may count its first slew from inputs issued before our time.
         self._held = 0  # Ticks held since a reply last came in time to be played.
         self.seq = 0
         self.missed = 0

@@ -6,10 +6,12 @@ import contextlib
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from excite.logs import Log
@@ -22,6 +24,8 @@ from excite_solvers.errors import Error, InvalidInputError, WriterError
 from excite_solvers.results import LinearModel
 from excite_solvers.schema import Floats
 
+_LONGEST_REASON = 200
+
 
 class Session(ABC):
     """One experiment on one rig. One thread steps it; any may read it or stop it."""
@@ -32,7 +36,7 @@ class Session(ABC):
     next_seq: int
     start: int | None = None  # The tick of the first row that the last block was answered with.
     missed = 0  # Ticks of the last run that got no reply in time.
-    _last_step: Any = None  # What _held needs to tell the reply of the last step made by hand.
+    _by_hand: deque[Any]  # The last delay + 1 steps made by hand, in the form that _hand_replies reads.
 
     @property
     def done(self) -> bool:
@@ -128,7 +132,8 @@ class Session(ABC):
         """
         if size < 1 or ahead < 2:
             raise InvalidInputError("size must be at least 1 tick, and ahead at least 2 blocks.")
-        make = lambda clock: BlockLoop(self, clock, measure, apply, applied, size, ahead, replace)  # noqa: E731
+        held = self._held()
+        make = lambda clock: BlockLoop(self, clock, measure, apply, applied, held, size, ahead, replace)  # noqa: E731
         return self._drive(make, applied, paced, progress)
 
     def _drive(
@@ -149,11 +154,16 @@ class Session(ABC):
                 raise
             finally:
                 self.missed = loop.missed
-                self._last_step = None
+                self._by_hand.clear()
             status = self.status()
         if status.state == "aborted":
             logger.warning("The run was aborted: %s", status.reason)
         return status
+
+    def _held(self) -> Floats | None:
+        """The input that steps made by hand have left the rig with. None if it is at rest."""
+        acted = [u for seq, u in self._hand_replies() if seq + self.config.delay < self.next_seq]
+        return np.array(acted[-1], dtype=np.float64) if acted else None
 
     def give_up(self, error: BaseException, at_rest: bool) -> None:
         """Tell the server, if it is there and the session is still ours, that the rig's loop has ended."""
@@ -162,11 +172,11 @@ class Session(ABC):
                 error.detail if isinstance(error, Error) else f"the rig's loop raised {type(error).__name__}"
             )
             with contextlib.suppress(Error):
-                self.state = self._stop(cause[:200], abandoned=at_rest, timeout=2.0).state
+                self.state = self._stop(cause[:_LONGEST_REASON], abandoned=at_rest, timeout=2.0).state
 
     def stop(self, reason: str = "stopped on request") -> Status:
         """End the run. Keep stepping until ``done``: the replies ramp to rest."""
-        return self._stop(reason)
+        return self._stop(reason[:_LONGEST_REASON] or "stopped on request")
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the log as a CSV file that ``excite fit`` reads. A failure leaves an older file as it was."""
@@ -204,6 +214,10 @@ class Session(ABC):
         """The whole log as CSV, piece by piece."""
 
     @abstractmethod
+    def delete(self) -> None:
+        """Remove the session's log for good. Stop it first."""
+
+    @abstractmethod
     def close(self) -> None:
         """Let go of sockets and files. The run is not stopped."""
 
@@ -211,8 +225,8 @@ class Session(ABC):
     def _stop(self, reason: str, abandoned: bool = False, timeout: float | None = None) -> Status: ...
 
     @abstractmethod
-    def _held(self) -> Floats | None:
-        """The input that steps made by hand have left the rig with. None if it is at rest."""
+    def _hand_replies(self) -> Iterable[tuple[int, ArrayLike]]:
+        """The seq and the reply of each step in ``_by_hand``."""
 
     # What a rig loop is built from: run, run_blocks and the bridge.
 
