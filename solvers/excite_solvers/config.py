@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
+from excite_solvers.errors import InvalidInputError
 from excite_solvers.schema import LARGEST_VALUE, Strict
 
 MAX_INPUTS = 16
@@ -129,6 +130,12 @@ class SessionConfig(Strict):
     )
     stop: StopRules = Field(default_factory=lambda: StopRules(accuracy=0.02, max_samples=1_000_000))
     seed: int = Field(default=0, ge=0, lt=2**63)
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise InvalidInputError.from_validation(error.errors()) from None
 
     @model_validator(mode="after")
     def _check_channels(self) -> Self:

@@ -91,6 +91,15 @@ def test_a_stop_ramps_to_rest_and_then_stores_nothing():
     assert ramp[-1].entry is None and experiment.samples == 9
 
 
+def test_a_rig_that_ramps_in_its_own_time_is_not_reported_as_differing():
+    experiment = experiment_on(LAG, inputs=SLOW, planner={"kind": "prbs", "hold": 100})
+    u = experiment.block(0, [], [], 20).u
+    experiment.stop()
+    for seq in (0, 10):
+        experiment.block(seq, np.zeros(10), u[seq : seq + 10], 10)
+    assert experiment.samples == 20 and not experiment.progress().findings
+
+
 def test_a_rig_that_gave_up_needs_no_ramp():
     experiment = experiment_on(LAG, inputs=SLOW, planner={"kind": "prbs", "hold": 100})
     for seq in range(5):
@@ -170,6 +179,8 @@ def test_dither_needs_the_total_input():
 def test_a_bad_configuration_is_refused_by_name(change, words):
     with pytest.raises(InvalidInputError, match=words):
         SessionConfig.parse(LAG.config(**change))
+    with pytest.raises(InvalidInputError, match=words):
+        SessionConfig(**LAG.config(**change))
 
 
 def test_a_stored_configuration_has_its_defaults_and_reads_back():

@@ -273,7 +273,7 @@ class Experiment:
 
     def _end(self, note: dict[str, Any], state: str, reason: str) -> None:
         self._ending, self.reason, self._quiet_until = state, reason, 0
-        note["ending"] = [state, reason]
+        note["ending"], self._engine.rig.now["ending"] = [state, reason], 1
 
     def _answer_step(self, seq: int, note: dict[str, Any], fault: int) -> Reply:
         self._count(seq, 1, note, fault)

@@ -27,6 +27,7 @@ RIG_NOW = np.dtype(
         ("observed", "i8"),  # Ticks measured.
         ("issued_until", "i8"),  # The first tick for which no input was issued.
         ("filled", "i8"),  # Rows of the window in use.
+        ("ending", "i8"),  # Set once the run is on its way to rest, where clients may ramp by themselves.
         ("fault", "i8"),
         ("fault_channel", "i8"),
         ("fault_value", "f8"),

@@ -36,7 +36,7 @@ def _advance(rig: Rig, model: Model, tick: int, acted: Floats, y: Floats, comman
         actuator, issued = rig.actuators[i], _issued(rig, tick - 1, i)
         if not rig.dither and not math.isnan(acted[i]):
             actuator.command = acted[i]
-            if not math.isnan(issued) and tick > 0:
+            if not math.isnan(issued) and tick > 0 and not now.ending:
                 actuator.differed += abs(acted[i] - issued) > 0.01 * (rig.high[i] - rig.low[i])
                 actuator.issued_low = min(actuator.issued_low, issued)
                 actuator.issued_high = max(actuator.issued_high, issued)
