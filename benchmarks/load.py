@@ -96,7 +96,7 @@ def long_session(name, server):
         judging = min(step() and timed(session.status, 1)[0] for _ in range(3))
         memory = psutil.Process(server.pid).memory_info().rss / 1e6
         export = timed(lambda: sum(map(len, session.csv())), 1)[0]
-        resuming = np.median([resume() for _ in range(3 if "--full" in sys.argv else 1)])
+        resuming = np.median([resume() for _ in range(3)])
         yield [
             name,
             f"{size:,}",
