@@ -9,6 +9,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import suppress
 
 from excite_solvers.config import SessionConfig
+from excite_solvers.estimation.accuracy import LONGEST_MODE
 from excite_solvers.online.review import Outcome
 from excite_solvers.online.rig_state import limited_outputs
 from excite_solvers.results.session import Report
@@ -36,9 +37,11 @@ def next_review(config: SessionConfig, rows: int, report: Report) -> int:
         config.model.forgetting,
     )
     if goal and report.accuracy:
-        # The error falls with the root of the samples. Aim a little short of where it will meet the goal.
+        # Aim a little short of where the figure will meet the goal. It falls with the root of the samples,
+        # and far faster in a short run, where most of it is what a slow mode could hide.
+        steepness = 0.5 + 2 * LONGEST_MODE / (LONGEST_MODE + rows) * (config.model.kind == "io")
         soonest = 1.05 if report.verdict == "trusted" else 1.2
-        growth = min(growth, max(soonest, 0.8 * (report.accuracy / goal) ** 2))
+        growth = min(growth, max(soonest, 0.8 * (report.accuracy / goal) ** (1 / steepness)))
     remembered = max(256, 1 / (1 - forgetting)) if forgetting < 1 else math.inf
     return rows + int(min(rows * (growth - 1), remembered, LONGEST_INTERVAL))
 

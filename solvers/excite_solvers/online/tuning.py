@@ -30,7 +30,7 @@ LARGEST_REGRESSOR = 160
 REFRESH_WORK = 2e6
 RELEARNED_ROWS = 4096
 EXPLORE = 0.1
-BROADBAND = (0.05, 0.8)
+BROADBAND = (0.05, 0.95)
 # So that the working model can show what the fitted one has missed.
 SPARE_POLES = (0.93, 0.7, 0.0)
 # More of them under output limits, whose margins must not rest on the fitted structure being right.

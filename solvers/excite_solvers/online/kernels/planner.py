@@ -76,18 +76,35 @@ def _box(rig: Rig, previous: Floats, at_most: float, low: Floats, high: Floats) 
 
 
 @kernel
+def _white(rig: Rig, tick: int, i: int) -> float:
+    """Normal under ``max_norm``, for a direction on its sphere; otherwise uniform in (-1, 1)."""
+    chance = _uniform(rig.seed, tick // rig.hold, i)
+    if math.isinf(rig.max_norm):
+        return 2 * chance - 1
+    return math.sqrt(-2 * math.log(chance)) * math.cos(2 * math.pi * _uniform(rig.seed, tick // rig.hold, ~i))
+
+
+@kernel
+def _broadband(rig: Rig, tick: int, i: int, share: float) -> float:
+    """A random sign, or under ``max_norm`` a normal number, that leaves no frequency out."""
+    swing = share * min((rig.span_high[i] - rig.span_low[i]) / 2, rig.max_norm)
+    value, stride = _white(rig, tick, i), rig.hold * rig.max_step[i]
+    # A slew limit makes a random walk of white signs. Ones that tend to alternate flatten its spectrum.
+    if stride < 2 * swing:
+        value -= min(2 - stride / swing, 1.0) * _white(rig, tick - rig.hold, i)
+    return value if math.isfinite(rig.max_norm) else math.copysign(1.0, value)
+
+
+@kernel
 def _open_loop(rig: Rig, tick: int, at_most: float, x: Floats) -> None:
-    """The input of a planner that uses no model. The others get random signs while they have none."""
+    """The input of a planner that uses no model, and of the others while they have none or explore."""
     for i in range(len(x)):
-        chance = _uniform(rig.seed, tick // rig.hold, i)
         if rig.planner == WAVE:
             x[i] = rig.wave[i % len(rig.wave), (tick // rig.hold + rig.wave_shift[i]) % rig.wave.shape[1]]
-        elif math.isfinite(rig.max_norm):
-            x[i] = math.sqrt(-2 * math.log(chance)) * math.cos(
-                2 * math.pi * _uniform(rig.seed, tick // rig.hold, ~i)
-            )
+        elif rig.planner == RANDOM:
+            x[i] = _white(rig, tick, i)
         else:
-            x[i] = 2 * chance - 1 if rig.planner == RANDOM else (1.0 if chance > 0.5 else -1.0)
+            x[i] = _broadband(rig, tick, i, min(rig.actuators[i].envelope, at_most))
     scale = 1.0
     if math.isfinite(rig.max_norm):
         scale = 1 / math.sqrt(len(x) if rig.planner == WAVE else dot(x, x))
