@@ -233,3 +233,14 @@ def test_memory_is_linear_in_the_rows(method, rng):
         tracemalloc.stop()
     assert_is_the_lag(result, within=0.01)
     assert peak < 30 * (u.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize("seed", [1, 4, 9])
+def test_lost_rows_under_process_noise_buy_no_order(seed):
+    rng = np.random.default_rng(seed)
+    u = signs(rng, 2000)
+    y = lag(u + 0.2 * rng.normal(size=2000))
+    y[rng.random(2000) < 0.05] = np.nan
+    lost = rng.random(2000) < 0.02
+    u[lost] = y[lost] = np.nan
+    assert [complex(pole) for pole in fit("pem", u, y).model.poles] == pytest.approx([0.9], abs=0.01)

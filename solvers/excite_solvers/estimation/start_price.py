@@ -35,6 +35,20 @@ def start_price(system: System, data: Data) -> float:
     return _unknowns(data) * max(longer, 0.0)
 
 
+def masked_price(system: System, data: Data) -> float:
+    """What ``start_price`` misses in a record of several runs, for comparing structures.
+
+    A predictor that forgets one mode quickly hides from that total how long it remembers another, and each
+    run pays the reward again. So the slowest modes are compared alone.
+    """
+    discount = _discount(data)
+    if len(data.segments) < 2 or not system.K.any() or discount * system.radius**2 >= 1:
+        return 0.0
+    own, plant = (poles[np.argsort(-np.abs(poles))] for poles in (system.predictor_poles, system.poles))
+    longer = [_memory(own[:k], discount) - _memory(plant[:k], discount) for k in range(system.order + 1)]
+    return (len(data.segments) - 1) * (max(longer) - max(longer[-1], 0.0))
+
+
 def slopes(system: System, data: Data) -> tuple[Floats, Floats]:
     """The gradients by theta of the barrier and of the price."""
     at_circle, inside = (_slope(system.F, system.predictor_poles, each) for each in (1.0, INSIDE))

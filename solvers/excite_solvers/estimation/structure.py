@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from excite_solvers.estimation.likelihood import Fit
+from excite_solvers.estimation.start_price import masked_price
 from excite_solvers.estimation.system import Chart, System, minimal_chart
 from excite_solvers.schema import Bools, Floats, Ints
 
@@ -62,7 +63,8 @@ class Criterion(NamedTuple):
 
     def cost(self, fit: Fit) -> float:
         """Dead time costs rows at the start of each run, so compare per value."""
-        return float((fit.cost - early_excess(fit)) * self.values / max(fit.data.counts.sum(), 1e-9))
+        cost = fit.cost - early_excess(fit) + masked_price(fit.system, fit.data)
+        return float(cost * self.values / max(fit.data.counts.sum(), 1e-9))
 
     def penalty(self, system: System, delay: Ints) -> float:
         n, m, p = system.order, system.inputs, system.outputs
