@@ -15,6 +15,7 @@ from excite_solvers.schema import Bools, Floats, Ints
 
 # After this many rows without any output, estimating the state afresh is cheaper than bridging.
 LONG_GAP = 200
+STEP_TEST_ROWS = 50  # In a shorter run, a random input can make a single move by chance.
 # Noise is never taken to be below this share of a channel's spread, so exact data have a finite likelihood.
 NOISE_FLOOR = 1e-7
 
@@ -59,15 +60,29 @@ class Data:
 
     @cached_property
     def u(self) -> Floats:
-        """The inputs as they reach the plant, after their dead time."""
+        """The inputs as they reach the plant, after their dead time.
+
+        What acted first is unknown, except in a step test. Were its first rows lost, too long a dead time
+        could pass the whole response off as an initial state.
+        """
         if not self.delay.any():
             return self.applied
         u = np.full_like(self.applied, np.nan)
-        age = np.arange(self.rows) - np.repeat(self.starts, np.diff(self.starts, append=self.rows))
+        lengths = np.diff(self.starts, append=self.rows)
+        age = np.arange(self.rows) - np.repeat(self.starts, lengths)
+        before = np.where(self.stepped, self.applied[self.starts], np.nan)
         for channel, ticks in enumerate(self.delay):
             u[ticks:, channel] = self.applied[: max(self.rows - ticks, 0), channel]
-            u[age < ticks, channel] = np.nan
+            u[age < ticks, channel] = np.repeat(before[:, channel], np.minimum(lengths, ticks))
         return u
+
+    @cached_property
+    def stepped(self) -> Bools:
+        """By run and input: whether it only makes a step or a pulse, and so had rested before the run."""
+        moves = np.fmax(np.diff(self.applied, axis=0, prepend=0) ** 2, 0)
+        moves[self.starts] = 0
+        lone = np.maximum.reduceat(moves, self.starts) > 0.4 * np.add.reduceat(moves, self.starts)
+        return np.asarray(lone & (np.diff(self.starts, append=self.rows) >= STEP_TEST_ROWS)[:, None])
 
     @cached_property
     def segments(self) -> Ints:
@@ -149,18 +164,31 @@ class Data:
         )
 
     def liveliest(self, rows: int) -> Data:
-        """The ``rows`` consecutive rows in which the least active input moves most; the latest if all do."""
+        """The ``rows`` consecutive rows in which the least active input moves most; the latest if all do.
+
+        Rows where an output has all but stopped answering, as at the end of a sweep, are passed over.
+        """
         if rows >= self.rows:
             return self
-        thin = max(rows // 512, 1) | 1
-        sample, width = np.nan_to_num(self.applied[::thin].T), max(rows // thin, 1)
-        sums, squares = (np.cumsum(each, axis=1) for each in (sample, sample**2))
-        firsts = np.arange(self.rows - rows, -1, -max(rows // 4, 1))
-        begin, end = firsts // thin, np.minimum(firsts // thin + width, sample.shape[1] - 1)
-        activity = squares[:, end] - squares[:, begin] - (sums[:, end] - sums[:, begin]) ** 2 / width
-        activity = activity.min(axis=0, initial=np.inf)
-        first = int(firsts[np.argmax(activity >= 0.5 * activity.max())])
-        return self.part(first, first + rows)
+        if rows not in self._liveliest:
+            thin = max(rows // 256, 1) | 1
+            sample, width = np.vstack([self.applied[::thin].T, self.y[::thin].T]), max(rows // thin, 1)
+            sample[np.isnan(sample)] = 0
+            sums, squares = (np.cumsum(each, axis=1) for each in (sample, sample**2))
+            firsts = np.append(np.arange(self.rows - rows, 0, -max(rows // 4, 1)), 0)
+            begin, end = firsts // thin, np.minimum(firsts // thin + width, sample.shape[1] - 1)
+            activity = squares[:, end] - squares[:, begin] - (sums[:, end] - sums[:, begin]) ** 2 / width
+            driven, answer = (
+                each.min(axis=0, initial=np.inf) for each in np.split(activity, [len(self.inputs)])
+            )
+            answer[driven < 0.5 * driven.max()] = -np.inf
+            first = int(firsts[np.argmax(answer >= 0.05 * answer.max())])
+            self._liveliest[rows] = self.part(first, first + rows)
+        return self._liveliest[rows]
+
+    @cached_property
+    def _liveliest(self) -> dict[int, Data]:
+        return {}
 
 
 def prepare(record: Record, scaling: Scaling | None = None, forgetting: float = 1.0) -> Data:

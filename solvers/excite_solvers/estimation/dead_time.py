@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import fft
 
@@ -30,6 +32,8 @@ def scan_dead_time(data: Data, input_poles: Floats = INPUT_POLES) -> Ints:
     delay = np.zeros(m, dtype=np.int64)
     longest = min(LONGEST, int(np.diff(data.starts, append=data.rows).max()) // 3)
     y = interpolated(data.y)
+    if data.stepped[0].any():  # The filters start from zero, which must not look like a step of its own.
+        data, y = replace(data, applied=data.applied - np.nan_to_num(data.applied[0])), y - y[:3].mean(axis=0)
     length = np.diff(data.segments).max(initial=0)
     counted = (ages(data.segments, data.rows) >= min(4, length // 4)) & ~np.isnan(data.y).all(axis=1)
     counted &= data.weight > 0.01

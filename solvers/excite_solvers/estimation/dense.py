@@ -74,7 +74,7 @@ def gramian(A: Floats, Q: Floats) -> Floats:
     for _ in range(18):
         Q = Q + A.T @ Q @ A
         A = A @ A
-        if np.vdot(A, A) < 1e-12:
+        if not 1e-12 < np.vdot(A, A) < 1e60:  # Rounding can make the powers of a barely stable A grow.
             break
     return Q
 

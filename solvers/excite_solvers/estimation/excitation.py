@@ -13,6 +13,7 @@ from excite_solvers.estimation.dense import partial
 from excite_solvers.schema import Bools, Floats, Ints
 
 EXACT = 1e-4  # The share of an input's variance below which what is left of it is taken for rounding.
+THIN = 0.05  # Of a white input's power.
 GLANCE = 2048  # Rows that are enough to clear a well excited record.
 
 
@@ -132,6 +133,21 @@ def all_prompt(data: Data) -> bool:
     whole = _logdet(partial(left, outputs, inputs))
     gains = [_logdet(partial(left, outputs, np.delete(inputs, j))) - whole for j in inputs]
     return min(gains) * (lagged.rows - len(lagged.gram)) > 60 + 3 * len(outputs)
+
+
+def thinly_excited(data: Data) -> bool:
+    """Whether an input all but skips some band for a long stretch, as steps, sweeps and a few sines do.
+
+    Regressions on lags are ill-posed then, and the estimates that start from them need a second look.
+    """
+    for values in data.liveliest(GLANCE).applied.T:
+        values = values[~np.isnan(values)]
+        late = values[-min(len(values) // 2, 512) :]
+        if lags := min(len(late) // 6, 16):
+            windows = np.lib.stride_tricks.sliding_window_view(late - late.mean(), lags)
+            if np.linalg.eigvalsh(windows.T @ windows)[0] < THIN * len(windows) * values.var():
+                return True
+    return False
 
 
 def _logdet(covariance: Floats) -> float:

@@ -16,6 +16,7 @@ from excite_solvers.estimation.dead_time import (
     worth_delaying,
 )
 from excite_solvers.estimation.diagnostics import ErrorModel
+from excite_solvers.estimation.excitation import thinly_excited
 from excite_solvers.estimation.likelihood import Fit, evaluate, refine, started
 from excite_solvers.estimation.starts import Growth, Shrinkage, Subspace
 from excite_solvers.estimation.structure import (
@@ -81,7 +82,29 @@ class Search:
         if self.family.delay is None and delay.any():
             self._start(0 * delay)
         self._descend()
+        if self.best.system.order > 1 and thinly_excited(self.data):
+            self._climb(delay)
         return self
+
+    def _climb(self, delay: Ints) -> None:
+        """Search again from one state upward. Under a thin input, a subspace start spends states where the
+        input has no power, and no single move sheds them."""
+        family = self.family._replace(
+            order=None, least_order=1, noise_model=False, effort=self.family.effort / 4
+        )
+        for start in [delay, 0 * delay] if self.family.delay is None and delay.any() else [delay]:
+            ladder = Search(self.data, family)
+            ladder.highest = self.best.system.order
+            lags = [_first_order(self.data, pole) for pole in (0.5, 0.9, 0.99)]
+            if not ladder._try([(lag, np.eye(lag.outputs)) for lag in lags], start, False):
+                continue
+            ladder._descend()
+            found = ladder.best
+            while found.system.order < self.lowest:
+                found = evaluate(Growth(found, False).grown(1), found.data, found.noise)
+            self._try([(found.system, found.noise)], found.data.delay, False)
+            self._try([(found.system, found.noise)], found.data.delay, True)
+        self._descend()
 
     def _descend(self) -> None:
         while self.spent < self.family.effort:
@@ -254,6 +277,11 @@ class Search:
 
 def _key(fit: Fit) -> tuple[int, bytes, bool]:
     return fit.system.order, fit.data.delay.tobytes(), bool(fit.system.K.any())
+
+
+def _first_order(data: Data, pole: float) -> System:
+    B, C = np.full((1, len(data.inputs)), 0.1 * (1 - pole)), np.ones((len(data.outputs), 1))
+    return System.of(np.array([[pole]]), B, C)
 
 
 def _cheapest(systems: Iterable[tuple[System, Floats]], data: Data, noise_model: bool) -> Fit | None:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from excite_solvers.estimation.basis import ages
-from excite_solvers.estimation.data import Data, prepare
+from excite_solvers.estimation.data import Data, interpolated, prepare
 from excite_solvers.estimation.export import scaled_system
 from excite_solvers.estimation.likelihood import Fit, evaluate, refine, started
 from excite_solvers.estimation.system import System, entry_chart
@@ -16,6 +16,7 @@ from excite_solvers.record import Record
 from excite_solvers.results import LinearModel
 from excite_solvers.schema import Floats
 
+SETTLED = 0.05  # Of a channel's spread over the whole record.
 RUN_UP = 4096  # The rows before the held-out ones that fix the state at their start.
 
 
@@ -96,9 +97,12 @@ def validate(
     y = np.where(data.covered[split:, None], data.y[split:], np.nan)
     seen = np.maximum(np.sum(~np.isnan(y), axis=0), 1)
     spread = np.sqrt(np.nansum((y - np.nansum(y, axis=0) / seen) ** 2, axis=0) / seen)
-    errors = (y - np.clip(np.nan_to_num(outputs, nan=1e9), -1e9, 1e9)) / np.where(
-        spread > 1e-9, spread, np.nan
-    )
+    moved = spread > 1e-9
+    if interpolated(data.u[split:]).std(axis=0).max(initial=0) < SETTLED:
+        # After a step test has settled, there is only noise left to fit.
+        jitter = np.sqrt(np.sum(np.diff(interpolated(y), axis=0) ** 2, axis=0) / len(y))
+        moved &= spread > np.maximum(SETTLED, jitter)
+    errors = (y - np.clip(np.nan_to_num(outputs, nan=1e9), -1e9, 1e9)) / np.where(moved, spread, np.nan)
     return Validation(errors, horizon)
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from excite_solvers.errors import Error
-from excite_solvers.estimation.batch import held_out
+from excite_solvers.estimation.batch import held_out, result, split_of
 from excite_solvers.estimation.data import Data, prepare
 from excite_solvers.estimation.estimate import Estimate
-from excite_solvers.estimation.finish import adopted, result, split_of
+from excite_solvers.estimation.finish import adopted
 from excite_solvers.estimation.identify import identify, refitted
 from excite_solvers.estimation.likelihood import evaluate
 from excite_solvers.estimation.simulate import Validation, horizon_for, validate

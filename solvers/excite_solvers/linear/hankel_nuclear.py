@@ -69,4 +69,4 @@ def hankel_nuclear(record: Record, params: Params) -> LinearResult:
     The penalty drops modes near the noise level, and without ``refit`` it lowers the gain. Stability is
     not enforced.
     """
-    return finished(record, lambda data: realise(data, params))
+    return finished(record, lambda data: realise(data, params), params)

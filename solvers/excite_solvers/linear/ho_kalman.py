@@ -37,4 +37,4 @@ def ho_kalman(record: Record, params: Params) -> LinearResult:
     Stability is not enforced. ``form="impulse"`` is biased under feedback, and for a response that
     outlasts ``lags``.
     """
-    return finished(record, lambda data: realise(data, params))
+    return finished(record, lambda data: realise(data, params), params)

@@ -47,4 +47,4 @@ def kernel(record: Record, params: Params) -> LinearResult:
     It suits short, noisy or narrow-band records. The prior favours smooth decay: it rounds off sharp
     resonances, and fills bands that the input never reached with a guess.
     """
-    return finished(record, lambda data: realise(data, params))
+    return finished(record, lambda data: realise(data, params), params)

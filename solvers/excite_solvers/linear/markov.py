@@ -19,7 +19,7 @@ from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.system import System
 from excite_solvers.linear.realisation import (
     HIGHEST_SIMULATED_ORDER,
-    Order,
+    RegressionParams,
     best_in_simulation,
     best_in_windows,
     ho_realisations,
@@ -27,14 +27,13 @@ from excite_solvers.linear.realisation import (
 from excite_solvers.linear.stable_spline import fit_stable_spline
 from excite_solvers.linear.windows import Survey, Windows, regress, root
 from excite_solvers.registry import Shape
-from excite_solvers.schema import Complexes, Floats, Strict
+from excite_solvers.schema import Complexes, Floats
 
 MAX_COLUMNS = 2000
 _HANKEL_SIDE = 120
 
 
-class MarkovParams(Strict):
-    order: Order = None
+class MarkovParams(RegressionParams):
     lags: int | None = Field(default=None, ge=1, description="Markov parameters to fit. Default: chosen.")
     form: Literal["auto", "impulse", "predictor"] = Field(
         default="auto",

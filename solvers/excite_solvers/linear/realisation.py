@@ -12,6 +12,7 @@ from excite_solvers.config import MAX_STATES
 from excite_solvers.errors import NotIdentifiableError
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.finish import Realisation, finish
+from excite_solvers.estimation.question import Question
 from excite_solvers.estimation.structure import Family
 from excite_solvers.estimation.system import System
 from excite_solvers.linear.refit import fitted
@@ -19,7 +20,7 @@ from excite_solvers.linear.windows import Survey, Windows
 from excite_solvers.record import Record
 from excite_solvers.registry import report_progress
 from excite_solvers.results.linear import LinearResult
-from excite_solvers.schema import Floats
+from excite_solvers.schema import Floats, Strict
 
 Order = Annotated[
     int | None, Field(ge=1, le=MAX_STATES, description="States, not counting dead time. Default: chosen.")
@@ -32,7 +33,19 @@ NARROW_BAND_PRICE = 0.1  # The share of the simulation error's variance that a s
 _PATIENCE = 4
 
 
-def finished(record: Record, routine: Callable[[Data], Realisation]) -> LinearResult:
+class RegressionParams(Strict):
+    """What the methods that regress on lags share."""
+
+    order: Order = None
+    fallback: bool = Field(
+        default=True,
+        description="Return pem's model where steps, a sweep or another thin input mislead this method.",
+    )
+
+
+def finished(
+    record: Record, routine: Callable[[Data], Realisation], params: RegressionParams | None = None
+) -> LinearResult:
     """``finish``, reporting progress around each of its one or two calls of the routine."""
     marks = iter([0.3, 0.6, 0.6, 0.9])
 
@@ -42,7 +55,8 @@ def finished(record: Record, routine: Callable[[Data], Realisation]) -> LinearRe
         report_progress(next(marks, 0.9))
         return answer
 
-    return finish(record, reporting)
+    fallback = Question(order=params.order, feedthrough=None) if params and params.fallback else None
+    return finish(record, reporting, fallback=fallback)
 
 
 def markov_parameters(system: System, count: int) -> Floats:

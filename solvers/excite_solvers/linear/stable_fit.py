@@ -10,6 +10,7 @@ import numpy as np
 from excite_solvers.errors import SolverError
 from excite_solvers.estimation.data import Data
 from excite_solvers.estimation.estimate import Estimate
+from excite_solvers.estimation.excitation import thinly_excited
 from excite_solvers.estimation.identify import identify
 from excite_solvers.estimation.likelihood import Fit
 from excite_solvers.estimation.question import Question
@@ -33,16 +34,20 @@ def slowest_pole(data: Data) -> float:
 
 
 def stable_pilot(data: Data) -> tuple[Survey, System]:
-    """A subspace estimate, with its poles drawn inside the unit circle. Refuses an unstable plant."""
+    """A subspace estimate, or under a thin input the likeliest, with its poles drawn inside the unit circle.
+
+    Refuses an unstable plant.
+    """
     survey = subspace.survey_for(data, subspace.Params())
-    system = subspace.identify(survey, subspace.Params())[0]
-    if system.radius > 1 + 3 / data.rows:
+    system = None if thinly_excited(data) else subspace.identify(survey, subspace.Params())[0]
+    if system is None or system.radius > 1 + 3 / data.rows:
         question = Question(delay=tuple(data.delay), feedthrough=None)
         if surely_unstable(estimate := identify(data.liveliest(SEARCH_ROWS), question)[0]):
             raise UnstablePlantError(
                 f"The plant is unstable, with a pole of size {estimate.fit.system.radius:.4g}, and this "
                 "method gives only stable models. Use auto, pem or subspace."
             )
+        system = system or estimate.fit.system
     return survey, within(system, slowest_pole(data))
 
 

@@ -15,7 +15,7 @@ from excite_solvers.estimation.finish import Realisation, linear_limit
 from excite_solvers.estimation.system import System
 from excite_solvers.linear.realisation import (
     HIGHEST_SIMULATED_ORDER,
-    Order,
+    RegressionParams,
     best_in_simulation,
     best_in_windows,
     finished,
@@ -24,16 +24,15 @@ from excite_solvers.linear.windows import Survey, Windows, regress, root
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method
 from excite_solvers.results.linear import LinearResult
-from excite_solvers.schema import Bools, Floats, Strict
+from excite_solvers.schema import Bools, Floats
 
 MAX_COLUMNS = 2000
 _USUAL_COLUMNS = 256
 
 
-class Params(Strict):
+class Params(RegressionParams):
     """Parameters of ``subspace``."""
 
-    order: Order = None
     horizon: int | None = Field(
         default=None, ge=2, description="Ticks of past, and of future, in a window. Default: chosen."
     )
@@ -137,4 +136,4 @@ def subspace(record: Record, params: Params) -> LinearResult:
     It is less accurate than ``pem`` when the slowest mode far outlasts the horizon, and stability is not
     enforced. Under feedback ``D`` is taken to be zero.
     """
-    return finished(record, lambda data: realise(data, params))
+    return finished(record, lambda data: realise(data, params), params)

@@ -101,7 +101,7 @@ class Windows:
 
 def root(gram: Floats) -> Floats:
     """The lower Cholesky factor of a matrix of sums that may be singular."""
-    diagonal = np.maximum(np.diag(gram), 1e-9 * np.diag(gram).mean() + 1e-100)
+    diagonal = np.maximum(np.diag(gram), 1e-9 * np.abs(np.diag(gram)).mean() + 1e-100)
     try:
         return np.linalg.cholesky(gram + np.diag(RIDGE * diagonal))
     except np.linalg.LinAlgError:  # Sums over an output that grew by many decades lose more to rounding.
@@ -174,6 +174,20 @@ class Signals:
         while lags > 0 and self.count(lags) < max(least, rows_per_column * (lags + 1) * self.channels):
             lags -= 1
         return max(lags, 0)
+
+    def lags_in_sight(self, limit: int) -> int:
+        """The most lags, up to ``limit``, that let each input's moves pass through every lag.
+
+        A run's first rows are never a window's newest, so a longer window would miss an early step.
+        """
+        if self.rest is not None or limit < 3:
+            return limit
+        moves = np.zeros((4 * limit, self.inputs))
+        for first, end in self.spans[:100]:
+            steps = np.diff(self.values[first : min(end, first + len(moves)), : self.inputs], axis=0)
+            moves[: len(steps)] += steps**2
+        seen = np.cumsum(moves[::-1], axis=0)[::-1]
+        return int(np.clip(np.all(seen >= 0.1 * seen[0], axis=1).sum() - 1, 2, limit))
 
     def require(self, lags: int) -> None:
         needed = (lags + 1) * self.channels + 2
@@ -279,6 +293,7 @@ class Survey:
         """With windows of about ``columns`` if the record allows, and of ``least`` lags in any case."""
         signals = Signals.of(data, from_rest)
         lags = signals.most_lags(max(columns // signals.channels - 1, 6), rows_per_column)
+        lags = signals.lags_in_sight(lags)
         return cls(
             data,
             signals,
