@@ -63,7 +63,7 @@ def retuned(config: SessionConfig, rig: Rig, analysis: Analysis, was_plain: bool
         model = model._replace(broadband=_broadband(config, predictor))
     if layout.dead_time:
         return _aimed(config, model, layout, predictor)
-    if config.planner.criterion == "response" and predictor.plain:
+    if config.planner.criterion == "response" and predictor.plain and model.plain:
         return model._replace(loss=np.pad(predictor.regressor_weight(), (1, 0)))
     return model
 
@@ -108,7 +108,11 @@ def _layout(config: SessionConfig, analysis: Analysis, rows: int) -> Layout:
     dead_time = [max(0, int(late) - 1) for late in predictor.delay]
     reach = _reach(analysis, rows) + max(dead_time)
     is_poster = config.planner.kind == "greedy" and config.model.kind == "state"
-    if predictor.plain or (is_poster and not len(limited_outputs(config))):
+    guarded = len(limited_outputs(config)) > 0
+    # Sensor noise cannot be told from a fast plant until the state has moved. Limits must not bet on it.
+    if predictor.plain and guarded and analysis.verdict == "insufficient":
+        return replace(first_layout(config), reach=reach)
+    if predictor.plain or (is_poster and not guarded):
         return Layout(reach=reach)
 
     fitted = [complex(pole) for pole in predictor.poles if pole.imag >= 0]
@@ -120,7 +124,7 @@ def _layout(config: SessionConfig, analysis: Analysis, rows: int) -> Layout:
         return replace(first_layout(config), reach=reach)
     poles, again, spare = [0j, *fitted], sorted(fitted, key=abs, reverse=True), SPARE_POLES
     wished = [*again, *spare]
-    if len(limited_outputs(config)) and config.model.kind == "io":
+    if guarded and config.model.kind == "io":
         wished = [*spare, *GUARDED_SPARE_POLES[:3], *again, *GUARDED_SPARE_POLES[3:]]
     room = min(room, rows // (3 * channels))
     for pole in wished:

@@ -22,7 +22,7 @@ SHORTEST_REACH = 128
 MEMBERS = 9
 # In order of need: a session with many channels takes only the first few.
 GENERIC_POLES = (0, 0, 0.6, 0.9, 0, 0.8, 0.97, 0, 0.94, 0.3, 0.985)
-STATE_POLES = (0, 0.8)
+STATE_POLES = (0, 0.8, 0.97)
 GENERIC_SIZE = 64
 
 
@@ -144,7 +144,7 @@ def new_model(config: SessionConfig, layout: Layout) -> Model:
         gain=np.zeros((m, size)),
         outlook=np.zeros((len(horizons), len(limited), members, size)),
         noise=np.zeros((layout.reach, len(limited))),
-        evident=np.zeros(m, np.int64),
+        evident=np.zeros((len(limited), m), np.int64),
         shadow=np.zeros(size),
         shadow_theta=np.zeros((p, nz)),
         audit=np.zeros(size),

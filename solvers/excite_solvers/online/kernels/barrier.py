@@ -7,22 +7,28 @@ import math
 import numpy as np
 
 from excite_solvers.online.kernels.compiler import kernel
-from excite_solvers.online.kernels.outlook import standard_error
+from excite_solvers.online.kernels.outlook import NEAR_HORIZONS, noise_ahead, standard_error
 from excite_solvers.online.kernels.quadratic import farthest_along, value_at
 from excite_solvers.online.kernels.rls import assign, dot
 from excite_solvers.online.kernels.soft_start import PROBE_USAGE, room_toward
-from excite_solvers.online.kernels.state import GREEDY, Model, Rig
+from excite_solvers.online.kernels.state import GREEDY, UNSEEN, Model, Rig
 from excite_solvers.schema import Floats
 
 MODEL_ERRORS = 3.0
 # Noise further ahead than this is left out of the margin: there is time to answer it.
 ANSWERED_AFTER = 8
 # What cannot be kept, such as a margin around a rig that rests on its limit, may worsen by this much.
+# An integrator would add that up tick by tick, so it is granted only while braking can take it back.
 TOLERANCE = 1e-3
 SURE = 0.15  # The doubt, as a share of the range, up to which a prediction is acted on.
-NEAR_HORIZONS = 16
 SLIDES = 2
 TOP = 0.985  # Of the room, however good the model.
+
+
+@kernel
+def _steerable(model: Model, n: int) -> bool:
+    """Whether some input has been seen to move limited output ``n``."""
+    return model.evident[n].max() > UNSEEN
 
 
 @kernel
@@ -41,17 +47,15 @@ def _bounds(rig: Rig, model: Model, lead: int) -> Floats:
         if math.isinf(scale):
             scale = min(below, above) + model.fit.spread[model.nz + o]
         level -= model.origin[m + o]
+        ceiling = now.ceiling if _steerable(model, n) else min(now.ceiling, PROBE_USAGE)
         for k, horizon in enumerate(model.horizons):
             ahead = lead + min(horizon, model.horizons[0] + ANSWERED_AFTER)
-            last = model.noise[min(ahead, model.reach) - 1, n]
-            still_growing = max(last**2 - model.noise[model.reach // 2, n] ** 2, 0.0)
-            spread = math.sqrt(last**2 + still_growing * 2 * max(ahead / model.reach - 1, 0.0))
-            margin = min(deviations * spread, 0.45 * (below + above))
+            margin = min(deviations * noise_ahead(model, ahead, n), 0.45 * (below + above))
             bounds[k, n, 0] = level - below + margin
             bounds[k, n, 1] = level + above - margin
             bounds[k, n, 2] = max(scale, 1e-300)
             for side, room in enumerate((below, above)):
-                held_back = (1 - now.ceiling) * max(room - margin, 0.0) if math.isfinite(room) else 0.0
+                held_back = (1 - ceiling) * max(room - margin, 0.0) if math.isfinite(room) else 0.0
                 bounds[k, n, 3 + side] = held_back / bounds[k, n, 2]
     return bounds
 
@@ -101,20 +105,24 @@ def _between(start: Floats, end: Floats, t: float, point: Floats) -> None:
 
 
 @kernel
-def _brake(
-    model: Model, centred: Floats, bounds: Floats, here: Floats, there: Floats, ends: Floats, x: Floats
-) -> None:
-    """Move ``x`` to where the violation is least, making no bound's worse."""
-    limited = bounds.shape[1]
-    weight, allowed, predictions = np.zeros(len(here)), np.zeros(len(here)), np.zeros(centred.shape[2])
-    for c in range(len(here)):
+def _urgency(model: Model, centred: Floats, bounds: Floats, x: Floats) -> Floats:
+    """The weight of each bound in braking. Rest is safer than acting on what is mostly doubt."""
+    horizons, limited, members = centred.shape
+    weight, predictions = np.zeros(2 * horizons * limited), np.zeros(members)
+    for c in range(0, len(weight), 2):
         k, n = c // 2 // limited, c // 2 % limited
-        # A prediction that is mostly doubt is no ground for action.
-        sure = (
-            _predict(model.outlook, model.command_at, centred, k, n, x, predictions) < SURE * bounds[k, n, 2]
-        )
+        doubt = _predict(model.outlook, model.command_at, centred, k, n, x, predictions)
+        if _steerable(model, n) and doubt < SURE * bounds[k, n, 2]:
+            weight[c] = weight[c + 1] = 1 / (4 + model.horizons[k] - model.horizons[0])
+    return weight
+
+
+@kernel
+def _brake(weight: Floats, here: Floats, there: Floats, ends: Floats, x: Floats) -> None:
+    """Move ``x`` to where the violation is least, making no bound's worse."""
+    allowed = np.zeros(len(here))
+    for c in range(len(here)):
         allowed[c] = max(here[c], 0.0) + TOLERANCE
-        weight[c] = 1 / (4 + model.horizons[k] - model.horizons[0]) if sure else 0.0
     start, least = x.copy(), math.inf
     for e in range(len(ends)):
         farthest = _allowed_share(here, there[e], allowed)
@@ -242,15 +250,17 @@ def keep_inside(
         return False
     for e in range(len(ends)):
         _excesses(outlook, first, centred, bounds, ends[e], there[e])
-    # Rest is safer than braking by a model that has not shown what the inputs do.
-    if here.max() > 0 and model.evident.max():
-        _brake(model, centred, bounds, here, there, ends, x)
+    limited, weight = len(rig.limited), _urgency(model, centred, bounds, x)
+    if here.max() > 0:
+        _brake(weight, here, there, ends, x)
         _excesses(outlook, first, centred, bounds, x, here)
     allowed, safe = np.zeros(len(here)), True
     for c in range(len(here)):
-        allowed[c] = -bounds[c // 2 // len(rig.limited), c // 2 % len(rig.limited), 3 + c % 2]
+        k, n = c // 2 // limited, c // 2 % limited
+        allowed[c] = -bounds[k, n, 3 + c % 2]
         if here[c] > allowed[c]:
-            allowed[c], safe = here[c] + TOLERANCE, False
+            can_brake = weight[2 * ((NEAR_HORIZONS - 1) * limited + n)] > 0
+            allowed[c], safe = here[c] + TOLERANCE * can_brake, False
 
     start, trial, uphill, best = x.copy(), x.copy(), x.copy(), value_at(Q, b, x)
     slides = SLIDES if len(x) > 1 and rig.planner <= GREEDY else 0

@@ -14,10 +14,11 @@ from excite_solvers.online.kernels.compiler import kernel
 from excite_solvers.online.kernels.dynamics import pull_back
 from excite_solvers.online.kernels.learning import noise_level
 from excite_solvers.online.kernels.rls import assign, back_substitute
-from excite_solvers.online.kernels.state import Model, Rig
+from excite_solvers.online.kernels.state import ONSET_SEEN, UNSEEN, WHOLLY_SEEN, Model, Rig
 from excite_solvers.schema import Floats
 
 PERTURBATION = 0.02
+NEAR_HORIZONS = 16
 EVIDENCE = 5.0  # An input's effect counts as seen at this many standard errors.
 
 
@@ -61,21 +62,29 @@ def standard_error(predictions: Floats) -> float:
 
 
 @kernel
+def noise_ahead(model: Model, ticks: int, n: int) -> float:
+    """The spread of limited output ``n``'s prediction. Past the reach it grows on as it last did."""
+    last = model.noise[min(ticks, model.reach) - 1, n]
+    still_growing = max(last**2 - model.noise[model.reach // 2, n] ** 2, 0.0)
+    return math.sqrt(last**2 + still_growing * 2 * max(ticks / model.reach - 1, 0.0))
+
+
+@kernel
 def _weigh_evidence(model: Model) -> None:
     outlook = model.outlook
     horizons, limited, members, _ = outlook.shape
     effects = np.zeros(members)
-    for i in range(len(model.evident)):
-        model.evident[i] = 1
-        for n in range(limited):
+    for n in range(limited):
+        for i in range(model.evident.shape[1]):
             effect = doubt = 0.0
+            model.evident[n, i] = UNSEEN
             for k in range(horizons):
                 for member in range(members):
                     effects[member] = outlook[k, n, member, model.command_at + i]
                 effect += effects[0] ** 2
                 doubt += standard_error(effects) ** 2
-            if not effect > EVIDENCE**2 * doubt:
-                model.evident[i] = 0
+                if k >= NEAR_HORIZONS - 1 and effect > EVIDENCE**2 * doubt:
+                    model.evident[n, i] = WHOLLY_SEEN if k == horizons - 1 else ONSET_SEEN
 
 
 @kernel

@@ -10,8 +10,9 @@ import math
 
 from excite_solvers.online.kernels.compiler import kernel
 from excite_solvers.online.kernels.dynamics import drive, predict, shift
+from excite_solvers.online.kernels.outlook import noise_ahead
 from excite_solvers.online.kernels.rls import assign
-from excite_solvers.online.kernels.state import Model, Rig
+from excite_solvers.online.kernels.state import WHOLLY_SEEN, Model, Rig
 from excite_solvers.schema import Floats
 
 FIRST_AMPLITUDE = 0.002
@@ -45,13 +46,15 @@ def _audit(rig: Rig, model: Model, command: Floats, y: Floats) -> float:
         predict(model, model.audit_theta, w)
         for n, o in enumerate(rig.limited):
             expected = w[model.y_at + o] + model.origin[m + o]
-            error = abs(y[o] - expected) - EXPLAINED * model.noise[now.audited - 1, n]
+            error = abs(y[o] - expected) - EXPLAINED * noise_ahead(model, now.audited, n)
             # A prediction that runs away from a calm rig only makes the plan timid.
             error = min(error, abs(y[o] - rig.sensors[o].level))
             if error > 0:
                 worst = max(worst, error / max(room_toward(rig, o, y[o]), error))
         shift(model, w)
-        now.audited = (now.audited + 1) % (model.horizons[0] + model.reach // 4)
+        # Plans rest on predictions through the whole queue, so the audit runs at least that far.
+        longest = model.horizons[0] + model.reach // 4 + rig.now[0].lead
+        now.audited = now.audited + 1 if now.audited + 1 < longest else 0
     if now.audited == 0 and now.ready and now.skip == 0:
         assign(w, model.w)
         assign(model.audit_theta.ravel(), model.theta.ravel())
@@ -61,7 +64,9 @@ def _audit(rig: Rig, model: Model, command: Floats, y: Floats) -> float:
 
 @kernel
 def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
-    now, memory = rig.now[0], 1 - 1 / model.reach
+    now = rig.now[0]
+    span = model.reach + 2 * now.lead  # What a block shows must be remembered until the next is planned.
+    memory = 1 - 1 / span
     usage = amplitude = 0.0
     for o in rig.limited:
         swing = abs(y[o] - rig.sensors[o].level)
@@ -78,7 +83,7 @@ def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
 
     ready = model.now[0].ready
     if ready and now.ceiling < 2 * now.usage + LOWEST_CEILING:
-        now.ceiling *= 1 + 5 / model.reach
+        now.ceiling *= 1 + 5 / span
     now.ceiling = max(min(now.ceiling, 1 - 3 * now.mistrust), LOWEST_CEILING)
 
     # Growth counts from the inputs whose effect has been measured, which allows for delay and for blocks.
@@ -88,11 +93,13 @@ def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
     grown = now.probe * (1.5 if not ready else 1.05 if probing else 1.0)
     now.probe = min(grown, unproven, now.amplitude * min(3.0, PROBE_USAGE / max(now.usage, 1e-9)))
     for i in range(len(command)):
-        actuator = rig.actuators[i]
+        actuator, proven = rig.actuators[i], ready > 0
+        for n in range(len(rig.limited)):
+            proven &= model.evident[n, i] == WHOLLY_SEEN
         if now.mistrust > MISTRUSTED:
             actuator.envelope = max(now.probe, memory**4 * actuator.envelope)
-        elif ready and model.evident[i]:
+        elif proven:
             actuator.envelope *= 1.1
         else:
             actuator.envelope = max(now.probe, min(1.05 * actuator.envelope, unproven))
-        actuator.envelope = min(actuator.envelope, 8 * now.amplitude, 1.0)
+        actuator.envelope = min(actuator.envelope, (8 if proven else 3) * now.amplitude, 1.0)

@@ -20,12 +20,14 @@ Records = NDArray[Any]
 
 LOOKAHEAD, GREEDY, RANDOM, WAVE = range(4)
 FINE, INVALID, ABOVE, BELOW, MISSING, FROZEN = range(6)
+UNSEEN, ONSET_SEEN, WHOLLY_SEEN = range(3)
 
 RIG_NOW = np.dtype(
     [
         ("tick", "i8"),  # Of the latest measurement; -1 before the first.
         ("observed", "i8"),  # Ticks measured.
         ("issued_until", "i8"),  # The first tick for which no input was issued.
+        ("lead", "i8"),  # How many ticks past the latest measurement the last reply reached.
         ("filled", "i8"),  # Rows of the window in use.
         ("ending", "i8"),  # Set once the run is on its way to rest, where clients may ramp by themselves.
         ("fault", "i8"),
@@ -161,7 +163,7 @@ class Model(NamedTuple):
     gain: Floats  # (m, len(w)): the rows of the plan's quadratic form that belong to the command.
     outlook: Floats  # (horizons, limited, members, len(w)): maps w to the outputs on the way to rest.
     noise: Floats  # (reach, limited): the spread of those predictions, by ticks ahead.
-    evident: Ints  # Whether each input's effect on every limited output has been seen.
+    evident: Ints  # (limited, m): how much of each input's effect on each limited output has been seen.
     shadow: Floats  # A copy of w in which a suspect sensor is replaced by its prediction.
     shadow_theta: Floats
     audit: Floats  # A copy of w that runs on the inputs alone.

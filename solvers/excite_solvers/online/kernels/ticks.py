@@ -98,6 +98,7 @@ def _issue(rig: Rig, start: int, inputs: Floats) -> None:
     for n in range(len(inputs)):
         assign(queue[(start + n) % len(queue)], inputs[n])
     now.issued_until = start + len(inputs)
+    now.lead = max(now.issued_until - 1 - now.tick, 0)
 
 
 @entry_point
