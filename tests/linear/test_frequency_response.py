@@ -40,7 +40,10 @@ def test_a_sharp_resonance_does_not_leak():
 
 def test_an_unstable_plant_in_closed_loop():
     u, y = closed_loop(np.random.default_rng(3), 40_000, reference=0.2)
-    assert error(fit("frequency_response", u, y), lambda w: ratio([0, 0.1], [1, -1.05], w)) < 0.25
+    result = fit("frequency_response", u, y)
+    assert error(result, lambda w: ratio([0, 0.1], [1, -1.05], w)) < 0.25
+    assert result.horizon in (1, 2)
+    assert result.fit > 60
     plain = fit("frequency_response", u, y, order=0)
     assert "feedback" in codes(plain)
     assert plain.verdict != "trusted"
@@ -53,6 +56,7 @@ def test_a_sweep_is_trusted_over_its_band():
     result = fit("frequency_response", u, y, band_hz=(0.01, 0.25))
     assert result.verdict == "trusted"
     assert result.frequency_hz.max() == 0.25
+    assert result.fit is None  # The rest of a sweep says nothing of its end.
     assert error(result, lambda w: ratio(*S, w)) < result.accuracy < 0.01
 
 
@@ -60,3 +64,21 @@ def test_too_long_a_segment_is_named():
     u = signs(np.random.default_rng(4), 500)
     with pytest.raises(NotIdentifiableError, match="shorter segment"):
         fit("frequency_response", u, lag(u), segment=1024)
+
+
+@pytest.mark.parametrize("params", [{}, {"order": 0, "segment": 256}, {"order": 1}])
+def test_the_held_out_fit_is_close_to_the_true_plants(params):
+    rng = np.random.default_rng(6)
+    u, noise = rng.normal(size=(6000, 2)), 0.3 * rng.normal(size=(6000, 2))
+    y = np.column_stack([signal.lfilter(*S, u[:, 0]) + lag(u[:, 1]), 4 * lag(u[:, 1], 0.5)]) + noise
+    best = 100 * np.mean(1 - noise[4200:].std(axis=0) / y[4200:].std(axis=0))
+    y[rng.random(y.shape) < 0.01] = np.nan
+    result = fit("frequency_response", u + 40, y + 300, **params)
+    assert best - 2 < result.fit < best + 0.2
+    assert f"Fit: {result.fit:.1f} %" in result.summary()
+
+
+def test_the_fit_is_of_rows_that_the_estimate_has_not_seen():
+    u = signs(np.random.default_rng(7), 2000)
+    y = signal.lfilter(*S, u * np.where(np.arange(2000) < 1400, 1, 2))
+    assert fit("frequency_response", u, y).fit == pytest.approx(50, abs=1)

@@ -101,6 +101,18 @@ def test_there_is_no_bound_without_a_prior_or_for_another_input():
     assert worst_error(result.model) < 1e-3
 
 
+@pytest.mark.parametrize(("rows", "lags"), [(20, None), (200, 12)])
+def test_raw_data_have_a_held_out_fit(rows, lags):
+    u = signs(np.random.default_rng(0), rows)
+    y, params = lfilter(*S, u), {"time_data": "raw", "lags": lags, "rho": 0.9, "noise_bound": 0}
+    result = fit("interpolation", u, y, **params)
+    assert result.fit > 99.9
+    assert "not_validated" not in codes(result)
+    if lags:
+        y[lags:] *= 2
+        assert fit("interpolation", u, y, **params).fit == pytest.approx(50, abs=1)
+
+
 def test_noisy_data_need_no_priors():
     rng = np.random.default_rng(1)
     u, y = impulse(30)

@@ -95,10 +95,15 @@ def validate(
                 run = evaluate(bare, held_out, noise, np.vstack([state, run.initial[1:]]))
         outputs = run.prediction
     y = np.where(data.covered[split:, None], data.y[split:], np.nan)
+    return scored(data.u[split:], y, outputs, horizon)
+
+
+def scored(u: Floats, y: Floats, outputs: Floats, horizon: int | None) -> Validation:
+    """A model's ``outputs`` against held-out rows, all in scaled units."""
     seen = np.maximum(np.sum(~np.isnan(y), axis=0), 1)
     spread = np.sqrt(np.nansum((y - np.nansum(y, axis=0) / seen) ** 2, axis=0) / seen)
     moved = spread > 1e-9
-    if interpolated(data.u[split:]).std(axis=0).max(initial=0) < SETTLED:
+    if interpolated(u).std(axis=0).max(initial=0) < SETTLED:
         # After a step test has settled, there is only noise left to fit.
         jitter = np.sqrt(np.sum(np.diff(interpolated(y), axis=0) ** 2, axis=0) / len(y))
         moved &= spread > np.maximum(SETTLED, jitter)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -12,13 +12,16 @@ from scipy.special import fdtri
 
 from excite_solvers.config import Size
 from excite_solvers.errors import InvalidInputError, NotIdentifiableError
-from excite_solvers.estimation.data import Data, prepare
+from excite_solvers.estimation.batch import MOST_TRAINING, split_of
+from excite_solvers.estimation.data import Data, interpolated, prepare
 from excite_solvers.estimation.dead_time import scan_dead_time
 from excite_solvers.estimation.excitation import require_excitation
 from excite_solvers.estimation.finish import linear_limit
 from excite_solvers.estimation.identify import identify
 from excite_solvers.estimation.question import Question
+from excite_solvers.estimation.simulate import RUN_UP, Validation
 from excite_solvers.estimation.verdict import FEWEST_TRUSTED, INSUFFICIENT, LOOSEST_TRUSTED
+from excite_solvers.linear.response_fit import validate_response
 from excite_solvers.linear.windows import Survey, regress
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method, report_progress
@@ -81,17 +84,10 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
         # Only a model tells dead time from a slow rise. A wrong guess would cost variance, not bias.
         with suppress(NotIdentifiableError):
             data = data.delayed(identify(data.liveliest(4096), Question(feedthrough=None))[0].fit.data.delay)
-    survey = Survey.of(data, 256, params.order or 1)
+    survey, taps, spectra, by_input, missed, length, segments, rows = _averaged(data, params)
     m, p = len(data.inputs), len(data.outputs)
-    # More lags than predict best: what the filter leaves of a sharp feature, the segments cannot resolve.
-    generous = max(survey.memory, min(2 * survey.memory + 2, survey.longest.lags // 2))
-    lags = generous if params.order is None else params.order
-    taps = _filters(survey, lags)
-    signals = survey.signals.filtered(taps)[0]
-    report_progress(0.4)
-    spans = survey.signals.spans[:, 1] - survey.signals.spans[:, 0] - lags
-    length, firsts = _segments(spans[spans > 0], params.segment, m, len(taps))
-    spectra = _spectra(signals, firsts, length)
+    lags = taps.shape[1] - 1
+    report_progress(0.5)
     angles = np.arange(1, len(spectra) + 1) * np.pi / len(spectra)
     share = 1.0
     if params.band_hz:
@@ -102,14 +98,12 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
                 f"band_hz holds no frequency: they lie {angles[0] / (2 * np.pi * data.dt):.3g} Hz apart, up "
                 f"to {0.5 / data.dt:g} Hz. Widen it, or ask for a longer segment."
             )
-        spectra, angles, share = spectra[inside], angles[inside], float(inside.mean())
+        spectra, by_input, missed, angles = (each[inside] for each in (spectra, by_input, missed, angles))
+        share = float(inside.mean())
 
     shifts = np.exp(-1j * np.outer(angles, np.arange(lags, -1, -1)))
-    polynomial = np.einsum("fk,pkq->fpq", shifts, taps[:p].reshape(p, lags + 1, m + p))
-    colour, e, u, r = np.linalg.inv(polynomial[..., m:]), slice(p), slice(p, p + m), slice(-m, None)
-    floor = 1e-14 * np.abs(spectra[:, u, r]).max() * np.eye(m)
-    by_input = np.linalg.inv(spectra[:, u, r] + floor)
-    missed = spectra[:, e, r] @ by_input
+    polynomial = np.einsum("fk,pkq->fpq", shifts, taps)
+    colour, r = np.linalg.inv(polynomial[..., m:]), slice(-m, None)
     response = colour @ (missed - polynomial[..., :m])
 
     noise = _power(
@@ -117,15 +111,19 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
     )
     spread = _power(by_input.conj().transpose(0, 2, 1), spectra[:, r, r])
     # Half-overlapping Hann windows are all but independent. Filled values and the filter count against them.
-    useful = min(1.0, data.counts.min() / data.covered.sum()) - lags * (m + p) / len(signals)
-    spare = max(len(firsts) / 1.056 * useful - m, 0.5)
+    useful = min(1.0, data.counts.min() / data.covered.sum()) - lags * (m + p) / rows
+    spare = max(segments / 1.056 * useful - m, 0.5)
     # Segments correct the filter's own error only as far as they outlast it.
-    uncorrected = lags * (m + p) / len(signals) * len(firsts) * min(0.6, 2 * lags / length)
+    uncorrected = lags * (m + p) / rows * segments * min(0.6, 2 * lags / length)
     variance = noise[:, :, None] * spread[:, None] * (1 + uncorrected) / spare
     to_output = np.concatenate([colour, -colour @ polynomial[..., :m]], axis=2)
-    explained = _power(to_output @ spectra[:, : p + m, r], np.linalg.inv(spectra[:, r, r] + floor))
+    explained = _power(to_output @ spectra[:, : p + m, r], _inverse(spectra[:, r, r]))
     accuracy = _accuracy(response, variance, share * length / 4)
     verdict, findings = _judged(data, accuracy, biased=survey.feedback and lags == 0)
+    validation = _held_out(data, params)
+    if validation is None or validation.fit is None:
+        message = "The fit could not be measured: the record is too short, or its end is unlike the rest."
+        findings.append(Finding(code="not_validated", message=message))
     return SpectrumResult(
         dt=data.dt,
         inputs=list(data.inputs),
@@ -137,11 +135,72 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
         delay=data.delay.tolist(),
         order=lags,
         segment=length,
-        segments=len(firsts),
+        segments=segments,
+        fit=validation.fit if validation else None,
+        horizon=validation.horizon if validation else None,
         accuracy=accuracy,
         verdict=verdict,
         findings=findings,
     )
+
+
+class _Averages(NamedTuple):
+    survey: Survey
+    taps: Floats  # [-B, A]: (outputs, lags + 1, channels), oldest first.
+    spectra: Complexes  # Of e, u and, under feedback, r.
+    by_input: Complexes  # S_ur^-1
+    missed: Complexes  # S_er S_ur^-1
+    length: int
+    segments: int
+    rows: int
+
+
+def _averaged(data: Data, params: Params) -> _Averages:
+    survey = Survey.of(data, 256, params.order or 1)
+    m, p = len(data.inputs), len(data.outputs)
+    # More lags than predict best: what the filter leaves of a sharp feature, the segments cannot resolve.
+    generous = max(survey.memory, min(2 * survey.memory + 2, survey.longest.lags // 2))
+    lags = generous if params.order is None else params.order
+    filters = _filters(survey, lags)
+    signals = survey.signals.filtered(filters)[0]
+    spans = survey.signals.spans[:, 1] - survey.signals.spans[:, 0] - lags
+    length, firsts = _segments(spans[spans > 0], params.segment, m, len(filters))
+    spectra = _spectra(signals, firsts, length)
+    by_input = _inverse(spectra[:, p : p + m, -m:])
+    taps, missed = filters[:p].reshape(p, lags + 1, m + p), spectra[:, :p, -m:] @ by_input
+    return _Averages(survey, taps, spectra, by_input, missed, length, len(firsts), len(signals))
+
+
+def _inverse(spectra: Complexes) -> Complexes:
+    return np.linalg.inv(spectra + 1e-14 * np.abs(spectra).max() * np.eye(spectra.shape[1])).astype(complex)
+
+
+def _held_out(data: Data, params: Params) -> Validation | None:
+    """The same estimate without the last rows, and how it simulates them."""
+    split = split_of(data)
+    training = data.part(max(split - MOST_TRAINING, 0), split)
+    if _explores_anew(training, data.part(split, data.rows)):
+        return None
+    try:
+        require_excitation(training)
+        averages = _averaged(training, params)
+    except NotIdentifiableError:
+        return None
+    first = max(split - RUN_UP - averages.length, 0)
+    with np.errstate(all="ignore"):
+        return validate_response(averages.taps, averages.missed, data.part(first, data.rows), split - first)
+
+
+def _explores_anew(training: Data, held_out: Data) -> bool:
+    """Whether the held-out input lies where nothing was measured before, as the end of a sweep does."""
+
+    def power(data: Data) -> Floats:
+        u, length = interpolated(data.applied), min(held_out.rows, training.rows, 128)
+        firsts = np.arange(0, data.rows - length + 1, max(length // 2, 1))
+        return np.diagonal(_spectra(u - u.mean(axis=0), firsts, length), axis1=1, axis2=2).real / len(firsts)
+
+    known, asked = power(training), power(held_out)
+    return bool((np.sum(asked * (asked > 100 * known), axis=0) > 0.1 * asked.sum(axis=0)).any())
 
 
 def _filters(survey: Survey, lags: int) -> Floats:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from excite_solvers.errors import InvalidInputError, NotIdentifiableError
+from excite_solvers.errors import Error, InvalidInputError, NotIdentifiableError
+from excite_solvers.estimation.batch import HELD_OUT
 from excite_solvers.estimation.data import Data, prepare
 from excite_solvers.estimation.export import described_poles
 from excite_solvers.estimation.finish import Realisation, finish, linear_limit
+from excite_solvers.estimation.likelihood import evaluate
+from excite_solvers.estimation.simulate import Validation, scored
 from excite_solvers.estimation.spectrum import Spectrum, energy, frequency_grid, trapezoid
 from excite_solvers.estimation.system import System
 from excite_solvers.estimation.verdict import LOOSEST_TRUSTED
@@ -35,6 +39,7 @@ from excite_solvers.schema import LARGEST_VALUE, Floats, Strict
 MAX_SIZE = 64  # The solver's time grows with the sixth power: about 1 s an entry at 40, and 15 s at 64.
 MAX_PAIRS = 16
 _RAW_LAGS = 40
+_FEWEST_HELD_OUT = 5
 _ESTIMATED_LAGS = 8
 _ESTIMATED_POINTS = 8
 
@@ -121,19 +126,28 @@ def interpolation(record: Record, params: Params) -> InterpolationResult:
     mode = params.time_data if params.time_data != "auto" else "raw" if _suits_raw(record) else "estimated"
     if mode == "estimated":
         return _from_estimates(record, params)
-    conditions = given
-    if mode == "raw":
-        longest, room = max(len(run.y) for run in record.runs), _RAW_LAGS - 2 * len(given.angles)
-        noise = None if params.noise_bound is None else np.full(p, params.noise_bound)
-        conditions = raw_conditions(record, min(params.lags or max(room, 1), longest), noise)
-        conditions = _with_given_points(conditions, params, record.dt, np.ones((p, m)))
-    found = conditions.interpolate(params.rho, None if params.gain is None else np.full((p, m), params.gain))
-    system = conditions.simplest(found.system, params.order, params.rho or 1 - 1e-9)
+
+    def solved(lags: int) -> tuple[Conditions, Interpolated, System]:
+        conditions = given
+        if lags:
+            noise = None if params.noise_bound is None else np.full(p, params.noise_bound)
+            conditions = raw_conditions(record, lags, noise)
+            conditions = _with_given_points(conditions, params, record.dt, np.ones((p, m)))
+        gain = None if params.gain is None else np.full((p, m), params.gain)
+        found = conditions.interpolate(params.rho, gain)
+        return conditions, found, conditions.simplest(found.system, params.order, params.rho or 1 - 1e-9)
+
+    longest, room = max(len(run.y) for run in record.runs), _RAW_LAGS - 2 * len(given.angles)
+    lags = min(params.lags or max(room, 1), longest) if mode == "raw" else 0
+    conditions, found, system = solved(lags)
     bound = _worst_case(record, params, conditions)
     error = None if bound is None else bound + _distance(system, found.system)
-    result = (_on_record(record, system) if mode == "none" else None) or _unvalidated(
-        record, system, error, mode
-    )
+    if lags:
+        split = min(lags, longest - int(HELD_OUT * longest))
+        validation = _from_rest(record, split, lambda: system if split == lags else solved(split)[2])
+        result = _on_priors(record, system, error, mode, validation)
+    else:
+        result = _on_record(record, system) or _on_priors(record, system, error, mode, None)
     return _result(result, found, np.ones(m), np.ones(p), interpolant_bound=bound, error_bound=error)
 
 
@@ -229,8 +243,30 @@ def _on_record(record: Record, system: System) -> LinearResult | None:
         return None
 
 
-def _unvalidated(record: Record, system: System, error: Floats | None, mode: str) -> LinearResult:
-    """The result where no data are left to test the model: only a worst-case bound can earn it trust."""
+def _from_rest(record: Record, split: int, trained: Callable[[], System]) -> Validation | None:
+    """How a model of each run's first ``split`` rows simulates the rest, if those hold a response."""
+    data = prepare(record)
+    scaling, runs = data.scaling, np.split(np.arange(data.rows), data.starts[1:])
+    # An unknown input spoils all that follows it.
+    rows = np.concatenate([run[np.isfinite(data.u[run].cumsum(axis=0)).all(axis=1)][split:] for run in runs])
+    u, y = data.u[rows], data.measured[rows]
+    if len(rows) < _FEWEST_HELD_OUT or scored(u, y, y, None).fit is None:
+        return None
+    try:
+        system = trained()
+    except Error:
+        return None
+    logged = replace(data, applied=np.nan_to_num(np.concatenate([run.u for run in record.runs])))
+    logged = logged.with_outputs(np.zeros_like(data.y))
+    rest = np.zeros((len(logged.segments), system.order))
+    outputs = evaluate(system, logged, np.eye(system.outputs), rest).prediction[rows]
+    return scored(u, y, (outputs - scaling.y_center) / scaling.y_scale, None)
+
+
+def _on_priors(
+    record: Record, system: System, error: Floats | None, mode: str, validation: Validation | None
+) -> LinearResult:
+    """The result where the data are too few to test the model: only a worst-case bound can earn it trust."""
     grid, delay = frequency_grid([system.poles], 1e6, 64), np.zeros(system.inputs, dtype=np.int64)
     response, accuracy = Spectrum(system, delay, grid).response, None
     if error is not None:
@@ -241,7 +277,7 @@ def _unvalidated(record: Record, system: System, error: Floats | None, mode: str
         accuracy = float(np.max(miss / (size - miss))) if np.all(size > miss) else None
     verdict: Verdict = "trusted" if accuracy is not None and accuracy <= LOOSEST_TRUSTED else "doubtful"
     message = "No data were held out, so the model rests on the priors rho and gain and on the noise bounds."
-    findings = [Finding(code="not_validated", message=message)]
+    findings = [] if validation else [Finding(code="not_validated", message=message)]
     if mode == "raw":
         message = "Only the first rows of each run were used, as a response from rest with no offset."
         findings.append(Finding(code="from_rest", message=message))
@@ -266,9 +302,13 @@ def _unvalidated(record: Record, system: System, error: Floats | None, mode: str
         verdict=verdict,
         findings=findings,
     )
-    unmeasured = np.full(system.outputs, np.nan)
     return LinearResult(
-        model=model, fit=None, output_fit=unmeasured, verdict=verdict, accuracy=accuracy, findings=findings
+        model=model,
+        fit=validation.fit if validation else None,
+        output_fit=validation.output_fit if validation else np.full(system.outputs, np.nan),
+        verdict=verdict,
+        accuracy=accuracy,
+        findings=findings,
     )
 
 

@@ -46,13 +46,12 @@ class LinearResult(Result):
 
     def _lines(self) -> list[str]:
         model = self.model
-        how = "simulation" if self.horizon is None else f"{self.horizon}-step prediction"
         rounded = float(f"{100 * (self.accuracy or 0):.2g}")
         within = f", response within {rounded:g} %" if rounded else ""
         lines = [
             f"Order {model.order} model of {', '.join(model.outputs)} from {model.samples:,} samples",
             f"Verdict: {self.verdict}{within}",
-            f"Fit: {_percent(self.fit)} ({how} on held-out data)",
+            fit_line(self.fit, self.horizon),
         ]
         if len(model.outputs) > 1:
             lines += [
@@ -69,6 +68,11 @@ class LinearResult(Result):
                 mark = " (chosen)" if each.chosen else ""
                 lines.append(f"  {each.method}, order {each.order}: {_percent(each.fit)}{mark}")
         return lines
+
+
+def fit_line(fit: float | None, horizon: int | None) -> str:
+    how = "simulation" if horizon is None else f"{horizon}-step prediction"
+    return f"Fit: {_percent(fit)} ({how} on held-out data)"
 
 
 def _percent(fit: float | None) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from excite_solvers.results.base import Result, Verdict
+from excite_solvers.results.linear import fit_line
 from excite_solvers.schema import Array, ComplexArray
 
 
@@ -26,6 +27,12 @@ class SpectrumResult(Result):
     order: int = Field(description="Lags of the prewhitening filter.")
     segment: int = Field(description="Samples in each of the segments averaged.")
     segments: int
+    fit: float | None = Field(
+        default=None, description="As a linear model's: in percent, on rows held out of a second estimate."
+    )
+    horizon: int | None = Field(
+        default=None, description="Ticks ahead that fit predicts, for an unstable plant; null for simulation."
+    )
     accuracy: float | None = Field(description="Relative H2 error of the worst output, at 95 % confidence.")
     verdict: Verdict
 
@@ -33,7 +40,8 @@ class SpectrumResult(Result):
         accuracy = "" if self.accuracy is None else f", within {100 * self.accuracy:.2g} %"
         lines = [
             f"Frequency response from {self.frequency_hz[0]:.3g} to {self.frequency_hz[-1]:.3g} Hz, "
-            f"from {self.segments:,} segments of {self.segment:,} samples: {self.verdict}{accuracy}."
+            f"from {self.segments:,} segments of {self.segment:,} samples: {self.verdict}{accuracy}.",
+            fit_line(self.fit, self.horizon),
         ]
         for i, output in enumerate(self.outputs):
             lines.append(

@@ -36,10 +36,16 @@ const candidates = (comparison) =>
     ),
   );
 
+export const fitFact = (held, horizon) => [
+  "Fit",
+  fit(held),
+  `${horizon ? `${horizon}-step prediction` : "simulation"}, on held-out data`,
+];
+
 export const linear = {
   facts: ({ model, fit: held, horizon }) => [
     ["Verdict", badge(model.verdict)],
-    ["Fit", fit(held), `${horizon ? `${horizon}-step prediction` : "simulation"}, on held-out data`],
+    fitFact(held, horizon),
     ["Accuracy", percent(model.accuracy), "at 95 % confidence"],
     ["Order", model.order],
     ["Samples", count(model.samples)],

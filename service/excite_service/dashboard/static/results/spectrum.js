@@ -4,10 +4,12 @@ import { bodeChart } from "../charts/bode.js";
 import { column, lines } from "../charts/lines.js";
 import { count, percent } from "../format.js";
 import { badge, card } from "../widgets.js";
+import { fitFact } from "./linear.js";
 
 export const spectrum = {
-  facts: ({ verdict, accuracy, segments, segment }) => [
+  facts: ({ verdict, fit: held, horizon, accuracy, segments, segment }) => [
     ["Verdict", badge(verdict)],
+    fitFact(held, horizon),
     ["Accuracy", percent(accuracy), "at 95 % confidence"],
     ["Segments", count(segments), `of ${count(segment)} samples`],
   ],
