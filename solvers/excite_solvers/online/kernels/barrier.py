@@ -51,11 +51,13 @@ def _bounds(rig: Rig, model: Model, lead: int) -> Floats:
         for k, horizon in enumerate(model.horizons):
             ahead = lead + min(horizon, model.horizons[0] + ANSWERED_AFTER)
             margin = min(deviations * noise_ahead(model, ahead, n), 0.45 * (below + above))
-            bounds[k, n, 0] = level - below + margin
-            bounds[k, n, 1] = level + above - margin
             bounds[k, n, 2] = max(scale, 1e-300)
             for side, room in enumerate((below, above)):
-                held_back = (1 - ceiling) * max(room - margin, 0.0) if math.isfinite(room) else 0.0
+                if math.isfinite(room):
+                    allowed, held_back = room - margin, (1 - ceiling) * max(room - margin, 0.0)
+                else:  # A resonance swings back, so this side opens only as the other does.
+                    allowed, held_back = scale * ceiling / (1 - ceiling) if ceiling < 1 else room, 0.0
+                bounds[k, n, side] = level + (2 * side - 1) * allowed
                 bounds[k, n, 3 + side] = held_back / bounds[k, n, 2]
     return bounds
 

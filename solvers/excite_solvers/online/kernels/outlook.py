@@ -17,7 +17,8 @@ from excite_solvers.online.kernels.rls import assign, back_substitute
 from excite_solvers.online.kernels.state import ONSET_SEEN, UNSEEN, WHOLLY_SEEN, Model, Rig
 from excite_solvers.schema import Floats
 
-PERTURBATION = 0.02
+# Exact data leave directions that only the ridge holds. Even along those, a member must stay linear.
+PERTURBATION = 1e-6
 NEAR_HORIZONS = 16
 EVIDENCE = 5.0  # An input's effect counts as seen at this many standard errors.
 

@@ -30,9 +30,14 @@ def _unproven_amplitude(ticks: int) -> float:
 
 @kernel
 def room_toward(rig: Rig, output: int, y: float) -> float:
-    """From the output's usual level to the limit on the side of ``y``."""
+    """From the output's usual level to the limit on the side of ``y``.
+
+    A side without a limit has the other's room, since what swings out may swing back as far.
+    """
     level = rig.sensors[output].level
-    return rig.y_high[output] - level if y > level else level - rig.y_low[output]
+    below, above = level - rig.y_low[output], rig.y_high[output] - level
+    room = above if y > level else below
+    return room if math.isfinite(room) else min(below, above)
 
 
 @kernel
