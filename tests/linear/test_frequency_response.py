@@ -60,6 +60,16 @@ def test_a_sweep_is_trusted_over_its_band():
     assert error(result, lambda w: ratio(*S, w)) < result.accuracy < 0.01
 
 
+@pytest.mark.parametrize("shape", ["linear", "logarithmic"])
+@pytest.mark.parametrize("top", [0.1, 0.2, 0.4])
+def test_the_error_bars_own_up_to_what_lies_beyond_a_sweep(shape, top):
+    u = signal.chirp(np.arange(1000), 0.001, 1000, top, shape, phi=-90)
+    result = fit("frequency_response", u, lag(u) + 0.01 * np.random.default_rng(8).normal(size=1000))
+    true = ratio([0, 0.1], [1, -0.9], 2 * np.pi * result.frequency_hz)
+    assert result.verdict != "trusted"
+    assert np.all(abs(result.response - true) <= 2 * result.error)
+
+
 def test_too_long_a_segment_is_named():
     u = signs(np.random.default_rng(4), 500)
     with pytest.raises(NotIdentifiableError, match="shorter segment"):

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 from scipy import fft
+from scipy.linalg import solve_triangular
 from scipy.special import fdtri
 
 from excite_solvers.config import Size
@@ -15,6 +16,7 @@ from excite_solvers.errors import InvalidInputError, NotIdentifiableError
 from excite_solvers.estimation.batch import MOST_TRAINING, split_of
 from excite_solvers.estimation.data import Data, interpolated, prepare
 from excite_solvers.estimation.dead_time import scan_dead_time
+from excite_solvers.estimation.estimate import sketch
 from excite_solvers.estimation.excitation import require_excitation
 from excite_solvers.estimation.finish import linear_limit
 from excite_solvers.estimation.identify import identify
@@ -22,7 +24,7 @@ from excite_solvers.estimation.question import Question
 from excite_solvers.estimation.simulate import RUN_UP, Validation
 from excite_solvers.estimation.verdict import FEWEST_TRUSTED, INSUFFICIENT, LOOSEST_TRUSTED
 from excite_solvers.linear.response_fit import validate_response
-from excite_solvers.linear.windows import Survey, regress
+from excite_solvers.linear.windows import Survey, regress, root
 from excite_solvers.record import Record
 from excite_solvers.registry import Shape, batch_method, report_progress
 from excite_solvers.results import Finding, Verdict
@@ -116,6 +118,8 @@ def frequency_response(record: Record, params: Params) -> SpectrumResult:
     # Segments correct the filter's own error only as far as they outlast it.
     uncorrected = lags * (m + p) / rows * segments * min(0.6, 2 * lags / length)
     variance = noise[:, :, None] * spread[:, None] * (1 + uncorrected) / spare
+    if lags:
+        variance = np.maximum(variance, _filter_variance(survey, shifts, colour, response))
     to_output = np.concatenate([colour, -colour @ polynomial[..., :m]], axis=2)
     explained = _power(to_output @ spectra[:, : p + m, r], _inverse(spectra[:, r, r]))
     accuracy = _accuracy(response, variance, share * length / 4)
@@ -216,6 +220,26 @@ def _filters(survey: Survey, lags: int) -> Floats:
         return unit[np.append(y, u)]
     rows = [residual(y, np.append(past, u[survey.direct])), unit[u]]
     return np.vstack([*rows, residual(u, np.append(past, y))] if survey.feedback else rows)
+
+
+def _filter_variance(survey: Survey, shifts: Complexes, colour: Complexes, response: Complexes) -> Floats:
+    """What the regression's own uncertainty does to the response.
+
+    Where the input has next to no power, as beyond a sweep, the segments see only leakage: they can neither
+    correct that error nor show it.
+    """
+    windows = survey.windows(shifts.shape[1] - 1)
+    given = np.append(windows.both_at(range(1, windows.lags + 1)), windows.u_at([0])[survey.direct])
+    factor, size, m = root(windows.block(given, windows.y_at([0]))), len(given), windows.inputs
+    shocks = sketch(size, 32)
+    draws = np.zeros((len(windows.gram), shocks.shape[1]))
+    draws[given] = solve_triangular(factor[:size, :size], shocks, lower=True, trans="T")
+    spread = np.zeros((len(shifts), m))
+    for draw in draws.T:
+        moved = shifts @ draw.reshape(-1, windows.channels)
+        spread += np.abs(moved[:, :m] + np.einsum("fp,fpm->fm", moved[:, m:], response)) ** 2
+    noise = np.sum(np.abs(colour @ factor[size:, size:]) ** 2, axis=2) / max(windows.rows - size, 1)
+    return np.asarray(noise[:, :, None] * spread[:, None])
 
 
 def _segments(runs: Ints, length: int | None, inputs: int, channels: int) -> tuple[int, Ints]:
