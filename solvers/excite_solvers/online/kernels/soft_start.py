@@ -16,6 +16,7 @@ from excite_solvers.online.kernels.state import WHOLLY_SEEN, Model, Rig
 from excite_solvers.schema import Floats
 
 FIRST_AMPLITUDE = 0.002
+GROWTH_POWER = 1.4
 LOWEST_CEILING = 0.1
 PROBE_USAGE = 0.35  # Without a model, the outputs may use this share of their room.
 MISTRUSTED = 0.15
@@ -25,7 +26,7 @@ EXPLAINED = 3.5  # Standard deviations of an audit's error that noise accounts f
 @kernel
 def _unproven_amplitude(ticks: int) -> float:
     """Grows as a power of time, so that a lag or dead time of any length shows before the input is large."""
-    return min(1.0, FIRST_AMPLITUDE * (1 + ticks / 3) ** 1.4)
+    return min(1.0, FIRST_AMPLITUDE * (1 + ticks / 3) ** GROWTH_POWER)
 
 
 @kernel
@@ -95,16 +96,19 @@ def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
     unproven = _unproven_amplitude(now.observed)
     # Only probes prove a larger probe: a planned input may be large because it is one that does little.
     probing = 0.4 * now.probe <= amplitude <= 1.1 * now.probe
-    grown = now.probe * (1.5 if not ready else 1.05 if probing else 1.0)
+    # An input that was held back must not catch up faster than a slow plant can show its effect.
+    creep = 1 + GROWTH_POWER / (now.observed + 2) + 1 / model.reach
+    grown = now.probe * (creep if probing or not ready else 1.0)
     now.probe = min(grown, unproven, now.amplitude * min(3.0, PROBE_USAGE / max(now.usage, 1e-9)))
     for i in range(len(command)):
         actuator, proven = rig.actuators[i], ready > 0
         for n in range(len(rig.limited)):
             proven &= model.evident[n, i] == WHOLLY_SEEN
         if now.mistrust > MISTRUSTED:
-            actuator.envelope = max(now.probe, memory**4 * actuator.envelope)
+            fading = memory ** (2 * now.mistrust / MISTRUSTED) ** 2
+            actuator.envelope = max(now.probe, fading * actuator.envelope)
         elif proven:
             actuator.envelope *= 1.1
         else:
-            actuator.envelope = max(now.probe, min(1.05 * actuator.envelope, unproven))
+            actuator.envelope = max(now.probe, min(creep * actuator.envelope, unproven))
         actuator.envelope = min(actuator.envelope, (8 if proven else 3) * now.amplitude, 1.0)
