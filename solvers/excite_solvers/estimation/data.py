@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -102,15 +102,14 @@ class Data:
     @cached_property
     def covered(self) -> Bools:
         """The rows that lie in a segment."""
-        edges = np.zeros(self.rows + 1, dtype=np.int8)
-        edges[self.segments[:, 0]] += 1
-        edges[self.segments[:, 1]] -= 1
-        return np.cumsum(edges[:-1], dtype=np.int8) > 0
+        lengths = np.diff(self.segments.ravel(), prepend=0, append=self.rows)
+        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
 
     @cached_property
     def counts(self) -> Floats:
         """How many values of each output a fit sees, by weight."""
-        return (self.weight * self.covered) @ ~np.isnan(self.y)
+        weight, missing = self.weight * self.covered, np.isnan(self.y)
+        return weight @ ~missing if missing.any() else np.full(len(self.outputs), weight.sum())
 
     @cached_property
     def floor(self) -> Floats:
@@ -170,24 +169,29 @@ class Data:
         """
         if rows >= self.rows:
             return self
-        if rows not in self._liveliest:
-            thin = max(rows // 256, 1) | 1
-            sample, width = np.vstack([self.applied[::thin].T, self.y[::thin].T]), max(rows // thin, 1)
-            sample[np.isnan(sample)] = 0
-            sums, squares = (np.cumsum(each, axis=1) for each in (sample, sample**2))
-            firsts = np.append(np.arange(self.rows - rows, 0, -max(rows // 4, 1)), 0)
-            begin, end = firsts // thin, np.minimum(firsts // thin + width, sample.shape[1] - 1)
-            activity = squares[:, end] - squares[:, begin] - (sums[:, end] - sums[:, begin]) ** 2 / width
-            driven, answer = (
-                each.min(axis=0, initial=np.inf) for each in np.split(activity, [len(self.inputs)])
-            )
-            answer[driven < 0.5 * driven.max()] = -np.inf
-            first = int(firsts[np.argmax(answer >= 0.05 * answer.max())])
-            self._liveliest[rows] = self.part(first, first + rows)
-        return self._liveliest[rows]
+        if rows not in self.memo:
+            first = self._liveliest_start(rows)
+            self.memo[rows] = self.part(first, first + rows)
+        return cast(Data, self.memo[rows])
+
+    def _liveliest_start(self, rows: int) -> int:
+        thin, m = max(rows // 512, 1) | 1, len(self.inputs)
+        latest = np.vstack([self.applied[-rows::thin].T, self.y[-rows::thin].T]).var(axis=1)
+        if (latest > 0.7).all():  # Of 1, over the whole record.
+            return self.rows - rows
+        sample, width = np.vstack([self.applied[::thin].T, self.y[::thin].T]), max(rows // thin, 1)
+        sample[np.isnan(sample)] = 0
+        sums, squares = (np.cumsum(each, axis=1) for each in (sample, sample**2))
+        firsts = np.append(np.arange(self.rows - rows, 0, -max(rows // 4, 1)), 0)
+        begin, end = firsts // thin, np.minimum(firsts // thin + width, sample.shape[1] - 1)
+        activity = squares[:, end] - squares[:, begin] - (sums[:, end] - sums[:, begin]) ** 2 / width
+        driven, answer = activity[:m].min(axis=0, initial=np.inf), activity[m:].min(axis=0)
+        answer[driven < 0.5 * driven.max()] = -np.inf
+        return int(firsts[np.argmax(answer >= 0.05 * answer.max())])
 
     @cached_property
-    def _liveliest(self) -> dict[int, Data]:
+    def memo(self) -> dict[object, Any]:
+        """What several checks need of the same rows."""
         return {}
 
 

@@ -62,11 +62,13 @@ def sketch(size: int, draws: int = MOST_DRAWS) -> Floats:
     return np.random.default_rng(0).choice([-1.0, 1.0], (size, draws)) / np.sqrt(draws)
 
 
-def from_likelihood(fit: Fit, chart: Chart, prior: Prior | None = None) -> Estimate:
+def from_likelihood(
+    fit: Fit, chart: Chart, prior: Prior | None = None, information: Floats | None = None
+) -> Estimate:
     """The covariance is the inverse of the information, or a sandwich of it when rows are weighted."""
     n, constant, data = fit.system.order, fit.system.constant, fit.data
     recalled = prior.information if prior else 0
-    root = inverse_root(linearise(fit, chart)[0] + recalled)
+    root = inverse_root((linearise(fit, chart)[0] if information is None else information) + recalled)
     if data.weight[0] < 1:
         squared = linearise(replace(fit, data=replace(data, weight=data.weight**2)), chart)[0]
         values, vectors = np.linalg.eigh(root.T @ (squared + data.weight[0] * recalled) @ root)

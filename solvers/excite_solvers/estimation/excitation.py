@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -190,6 +190,12 @@ def _one_sine(values: Floats) -> bool:
 
 
 def _lagged(data: Data) -> _Lagged | None:
+    if _Lagged not in data.memo:
+        data.memo[_Lagged] = _summed(data)
+    return cast(_Lagged | None, data.memo[_Lagged])
+
+
+def _summed(data: Data) -> _Lagged | None:
     m, width = len(data.inputs), len(data.inputs) + len(data.outputs)
     signals = np.hstack([data.u, interpolated(data.y)])
     age = np.where(

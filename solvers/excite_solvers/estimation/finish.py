@@ -15,13 +15,13 @@ from excite_solvers.estimation.data import Data, prepare
 from excite_solvers.estimation.dead_time import scan_dead_time
 from excite_solvers.estimation.dense import solve
 from excite_solvers.estimation.disturbances import separated
-from excite_solvers.estimation.estimate import Estimate
+from excite_solvers.estimation.estimate import Estimate, from_likelihood
 from excite_solvers.estimation.excitation import all_prompt, require_excitation, thinly_excited
 from excite_solvers.estimation.identify import estimate_of, identify, refitted
-from excite_solvers.estimation.likelihood import Fit, evaluate, linearise
+from excite_solvers.estimation.likelihood import Fit, attempted, evaluate, linearise, started
 from excite_solvers.estimation.question import Question
 from excite_solvers.estimation.simulate import Validation, horizon_for, tracking, validate
-from excite_solvers.estimation.structure import Candidate, Criterion
+from excite_solvers.estimation.structure import Candidate, Criterion, Family
 from excite_solvers.estimation.system import System, minimal_chart
 from excite_solvers.estimation.verdict import Assessment, assess
 from excite_solvers.record import Record
@@ -185,13 +185,26 @@ def _judged(subject: Candidate, data: Data, reference: Estimate | None) -> tuple
     """By the cheapest reference that will do, which is returned too."""
     rows, system = float(np.diff(data.starts, append=data.rows).max()), subject.system
     size = system.order * (system.inputs + 2 * system.outputs)
-    if reference is None and size <= 150 and system.order <= 12:
-        glance = data.liveliest(glance_of(data))
-        if nearby := refitted(system, subject.noise, glance, steps=1 if glance.rows < data.rows else 10):
-            assessment = assess(estimate := estimate_of(nearby), None, rows, subject)
-            if assessment.verdict == "trusted":
-                return assessment, estimate
+    if reference is None and size <= 150 and system.order <= 12 and (nearby := _nearby(subject, data)):
+        assessment = assess(nearby, None, rows, subject)
+        if assessment.verdict == "trusted":
+            return assessment, nearby
     assessment = assess(reference := reference or _searched(data), None, rows, subject)
     if assessment.verdict != "trusted" and assessment.adequate and data.rows > glance_of(data):
         assessment = assess(reference := _likeliest(data, Question(feedthrough=None)), None, rows, subject)
     return assessment, reference
+
+
+def _nearby(subject: Candidate, data: Data) -> Estimate | None:
+    """The maximum of the likelihood next to the subject, on a glance at the record."""
+    system, glance = subject.system, data.liveliest(glance_of(data))
+    if glance.rows < data.rows and (fit := started(system, glance, subject.noise, bool(system.K.any()))):
+        # A sound model of many more rows is one short step away, over which the information does not change.
+        fit, chart = Family(system.direct).charted(fit)
+        information, slope = linearise(fit, chart)
+        step = solve(information, slope)
+        moved = attempted(chart.moved(fit.system, step), glance, fit.noise)
+        if moved and abs(fit.cost - moved.cost - step @ slope) < 0.2 * step @ slope:
+            return from_likelihood(moved, chart, information=information)
+    fit = refitted(system, subject.noise, glance, steps=10)
+    return estimate_of(fit) if fit else None

@@ -177,10 +177,10 @@ def started(system: System, data: Data, noise: Floats, noise_model: bool) -> Fit
             system = system.with_stable_predictor(noise, 0.0 if system.K.any() else 1e-3)
     except np.linalg.LinAlgError:
         return None
-    return _attempted(system, data, noise)
+    return attempted(system, data, noise)
 
 
-def _attempted(system: System, data: Data, noise: Floats) -> Fit | None:
+def attempted(system: System, data: Data, noise: Floats) -> Fit | None:
     try:
         fit = evaluate(system, data, noise) if admissible(system, data.rows) else None
     except np.linalg.LinAlgError:
@@ -225,7 +225,7 @@ def refine(
             promised = step @ (2 * slope - information @ step)
             if not failed and promised < tolerance:
                 return fit
-            trial = None if failed else _attempted(chart.moved(fit.system, step / scale), fit.data, fit.noise)
+            trial = None if failed else attempted(chart.moved(fit.system, step / scale), fit.data, fit.noise)
             if trial and (reached := objective(trial)) < value:
                 break
             damping, reach = max(damping * 8, 1e-9), np.inf if failed else 0.4 * np.linalg.norm(step)

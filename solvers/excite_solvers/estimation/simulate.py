@@ -29,8 +29,8 @@ class Validation(NamedTuple):
     @property
     def output_fit(self) -> Floats:
         """``100 (1 - |y - y_model| / |y - mean y|)``; NaN for an output that did not move."""
-        seen = np.sum(~np.isnan(self.errors), axis=0)
-        return 100 * (1 - np.sqrt(np.nansum(self.errors**2, axis=0) / np.where(seen, seen, np.nan)))
+        seen = [errors[~np.isnan(errors)] for errors in self.errors.T]
+        return 100 * (1 - np.sqrt([each @ each / len(each) if len(each) else np.nan for each in seen]))
 
     @property
     def fit(self) -> float | None:
@@ -84,16 +84,13 @@ def validate(
         outputs = _ahead(tracking(system, data), horizon)[split:]
     else:
         held_out, bare = _cut(data, split), system.with_gain(0)
-        run = evaluate(bare, held_out, noise)
-        if ages(data.segments, data.rows)[split] > 2 * system.order:
-            before = data.part(0, split + 1)
-            before = before.with_outputs(np.vstack([before.y[:-1], np.full(system.outputs, np.nan)]))
-            state = (
-                started(system, before, noise, bool(system.K.any())) or evaluate(bare, before, noise)
-            ).states[-1]
-            if before.covered[-1]:
-                run = evaluate(bare, held_out, noise, np.vstack([state, run.initial[1:]]))
-        outputs = run.prediction
+        state = _state_at(system, data, split)
+        if state is not None and len(held_out.segments) == 1:
+            initial = state[None]
+        else:
+            initial = evaluate(bare, held_out, noise).initial
+            initial[:1] = initial[:1] if state is None else state
+        outputs = evaluate(bare, held_out, noise, initial).prediction
     y = np.where(data.covered[split:, None], data.y[split:], np.nan)
     return scored(data.u[split:], y, outputs, horizon)
 
@@ -109,6 +106,18 @@ def scored(u: Floats, y: Floats, outputs: Floats, horizon: int | None) -> Valida
         moved &= spread > np.maximum(SETTLED, jitter)
     errors = (y - np.clip(np.nan_to_num(outputs, nan=1e9), -1e9, 1e9)) / np.where(moved, spread, np.nan)
     return Validation(errors, horizon)
+
+
+def _state_at(system: System, data: Data, row: int) -> Floats | None:
+    """From the rows before it, as far back as the predictor remembers; None where a run starts afresh."""
+    if ages(data.segments, data.rows)[row] <= 2 * system.order:
+        return None
+    memory = 100 + 30 / max(1 - np.abs(system.predictor_poles).max(initial=0), 1e-9)
+    first = 0 if np.isnan(data.y[:row]).any() else max(int(row - memory - data.delay.max(initial=0)), 0)
+    before, noise = data.part(first, row + 1), np.eye(system.outputs)
+    before = before.with_outputs(np.vstack([before.y[:-1], np.full(system.outputs, np.nan)]))
+    fit = started(system, before, noise, bool(system.K.any())) or evaluate(system.with_gain(0), before, noise)
+    return fit.states[-1] if before.covered[-1] else None
 
 
 def _cut(data: Data, first: int) -> Data:

@@ -155,7 +155,7 @@ def best_in_simulation(systems: Iterable[System], survey: Survey) -> System | No
     The windows cannot choose then: their autoregression predicts such an input, and any error in the
     response with it. None if this does not apply, or if no model explains most of the outputs.
     """
-    if survey.feedback or not survey.narrow_band:
+    if not survey.narrow_band or survey.feedback:
         return None
     data, family = survey.data.liveliest(2048), Family(survey.direct, noise_model=False)
     best, least = None, np.inf

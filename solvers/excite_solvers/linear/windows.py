@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import fft, sparse
 from scipy.linalg import solve_triangular
 from scipy.special import fdtrc
 
@@ -24,7 +24,7 @@ from excite_solvers.schema import Bools, Floats, Ints
 # Rounding in the sums, relative to a channel's variance. It keeps exact data factorable.
 RIDGE = 1e-12
 _LONGEST_BRIDGE = 8
-_CHUNK = 512  # Folded rows that stay in the cache.
+_CHUNK = 2**15  # Values that stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Signals:
     @classmethod
     def of(cls, data: Data, from_rest: bool = False) -> Signals:
         """The prepared record, with short gaps filled in and long ones ending a run."""
-        values, m, scaling = np.hstack([data.u, data.y]), len(data.inputs), data.scaling
+        values, m, scaling = np.column_stack([*data.u.T, *data.y.T]), len(data.inputs), data.scaling
         rest = -np.append(scaling.u_center / scaling.u_scale, scaling.y_center / scaling.y_scale)
         ends = np.append(data.starts[1:], data.rows)
         if from_rest:
@@ -341,26 +341,22 @@ def _spans(usable: Bools, starts: Ints) -> Ints:
 def _correlations(values: Floats, spans: Ints, lags: int) -> tuple[Floats, Floats]:
     """Over all windows, the sum of the oldest tick's outer product with the window, and of that tick.
 
-    Folding several ticks into a row turns thin products into ones that BLAS does at full speed.
+    The rows pass in overlapping blocks, whose cross spectra are summed.
     """
-    q = values.shape[1]
-    fold = max(1, 32 // q)
-    shifts = -(-lags // fold) + 1
-    opens = np.zeros(len(values), dtype=bool)
+    q, size = values.shape[1], 1 << (8 * lags + 63).bit_length()
+    hop, opens = size - lags, np.zeros(len(values) + size, dtype=bool)
     for first, end in spans:
         opens[first : end - lags] = True
-    products, oldest = np.zeros((shifts, fold * q, fold * q)), np.zeros(fold * q)
-    for first in range(0, len(values), _CHUNK * fold):
-        count = min(_CHUNK, -(-(len(values) - first) // fold))
-        chunk, used = values[first : first + (count + shifts) * fold], opens[first : first + count * fold]
-        if len(chunk) < (count + shifts) * fold:
-            chunk = np.pad(chunk, ((0, (count + shifts) * fold - len(chunk)), (0, 0)))
-            used = np.pad(used, (0, count * fold - len(used)))
-        left = chunk[: len(used)] if used.all() else chunk[: len(used)] * used[:, None]
-        left, right = left.reshape(count, -1), chunk.reshape(count + shifts, -1)
-        oldest += np.ones(count) @ left
-        for shift, product in enumerate(products):
-            product += left.T @ right[shift : shift + count]
-    folded = np.hstack(list(products))
-    rows = [folded[at : at + q, at : at + (lags + 1) * q] for at in range(0, fold * q, q)]
-    return np.sum(rows, axis=0), oldest.reshape(fold, q).sum(axis=0)
+    spectra, oldest = np.zeros((size // 2 + 1, q, q), complex), np.zeros(q)
+    stride = hop * max(_CHUNK // (size * q), q, 8)
+    for first in range(0, len(values), stride):
+        chunk = values[first : first + stride + lags]
+        count = -(-min(stride, len(chunk)) // hop)
+        padded = np.zeros((q, count * hop + lags))
+        padded[:, : len(chunk)] = chunk.T
+        openers = padded[:, : count * hop] * opens[first : first + count * hop]
+        left = fft.rfft(openers.reshape(q, count, hop), size).conj()
+        right = fft.rfft(np.lib.stride_tricks.sliding_window_view(padded, size, axis=1)[:, ::hop])
+        spectra += left.transpose(2, 0, 1).copy() @ right.transpose(2, 1, 0).copy()
+        oldest += openers.sum(axis=1)
+    return fft.irfft(spectra, axis=0)[: lags + 1].transpose(1, 0, 2).reshape(q, -1), oldest
