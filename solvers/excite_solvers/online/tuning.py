@@ -29,6 +29,7 @@ LARGEST_REGRESSOR = 160
 # Multiplications that one refresh may spend on the fitted model's information matrix.
 REFRESH_WORK = 2e6
 RELEARNED_ROWS = 4096
+LEAST_ANCHOR = 1e-5  # Of an output's spread. Exact data need an anchor too.
 EXPLORE = 0.1
 BROADBAND = (0.05, 0.95)
 # So that the working model can show what the fitted one has missed.
@@ -90,7 +91,8 @@ def _anchor(config: SessionConfig, model: Model, layout: Layout, predictor: Pred
         response[tick], state = system.C @ state, F @ state
     coefficients = np.einsum("tk,toc->cko", basis, response * scale[:, None] / scale).reshape(p * depth, p)
     peak = sum((1 + abs(pole)) / (1 - abs(pole)) for pole in layout.poles)
-    weight, past = np.repeat(predictor.noise, depth) * np.sqrt(8 * p * peak), np.arange(1, 1 + p * depth)
+    noise = np.maximum(predictor.noise, LEAST_ANCHOR * scale)
+    weight, past = np.repeat(noise, depth) * np.sqrt(8 * p * peak), np.arange(1, 1 + p * depth)
     model.fit.R[past, past] = weight
     model.fit.R[past, model.nz :] = weight[:, None] * coefficients
 

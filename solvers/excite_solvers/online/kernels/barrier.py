@@ -261,8 +261,10 @@ def keep_inside(
         k, n = c // 2 // limited, c // 2 % limited
         allowed[c] = -bounds[k, n, 3 + c % 2]
         if here[c] > allowed[c]:
-            can_brake = weight[2 * ((NEAR_HORIZONS - 1) * limited + n)] > 0
-            allowed[c], safe = here[c] + TOLERANCE * can_brake, False
+            # A model that cannot brake is no judge of what would make matters better.
+            if weight[2 * ((NEAR_HORIZONS - 1) * limited + n)] == 0:
+                return False
+            allowed[c], safe = here[c] + TOLERANCE, False
 
     start, trial, uphill, best = x.copy(), x.copy(), x.copy(), value_at(Q, b, x)
     slides = SLIDES if len(x) > 1 and rig.planner <= GREEDY else 0
