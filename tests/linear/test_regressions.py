@@ -146,6 +146,15 @@ def test_subspace_is_consistent_with_a_horizon_far_shorter_than_the_plant():
     assert complex(result.model.poles[0]) == pytest.approx(0.98, abs=1e-3)
 
 
+@pytest.mark.parametrize("colour", [0, 0.7])
+def test_a_long_record_tightens_the_stated_accuracy(colour):
+    rng = np.random.default_rng(8)
+    u = signs(rng, 60_000)
+    y = lfilter(*S, u) + lfilter([0.2], [1, -colour], rng.normal(size=len(u)))
+    result = fit("ho_kalman", u, y)
+    assert error(result, lambda w: ratio(*S, w)) < result.accuracy < 2 * fit("pem", u, y).accuracy
+
+
 def test_subspace_with_process_noise_under_feedback():
     rng = np.random.default_rng(6)
     system = random_system(rng, 4, 2, 2)

@@ -17,11 +17,11 @@ from excite_solvers.estimation.dense import solve
 from excite_solvers.estimation.disturbances import separated
 from excite_solvers.estimation.estimate import Estimate, from_likelihood
 from excite_solvers.estimation.excitation import all_prompt, require_excitation, thinly_excited
-from excite_solvers.estimation.identify import estimate_of, identify, refitted
+from excite_solvers.estimation.identify import estimate_of, identify, refitted, seed_of
 from excite_solvers.estimation.likelihood import Fit, attempted, evaluate, linearise, started
 from excite_solvers.estimation.question import Question
 from excite_solvers.estimation.simulate import Validation, horizon_for, tracking, validate
-from excite_solvers.estimation.structure import Candidate, Criterion, Family
+from excite_solvers.estimation.structure import Candidate, Criterion, Family, work_per_row
 from excite_solvers.estimation.system import System, minimal_chart
 from excite_solvers.estimation.verdict import Assessment, assess
 from excite_solvers.record import Record
@@ -30,6 +30,8 @@ from excite_solvers.results import Finding
 from excite_solvers.results.linear import LinearResult
 from excite_solvers.schema import Floats
 
+REFERENCE_ROWS = 131_072
+REFERENCE_WORK = 1e9  # Multiplications in one step of its fit.
 _FELL_BACK = Finding(
     code="fallback",
     message="The input has little power in some band, as steps and sweeps have, and that misled this method. "
@@ -64,10 +66,12 @@ def finish(
     *,
     delay: Sequence[int] | None = None,
     fallback: Question | None = None,
+    quick: bool = False,
 ) -> LinearResult:
     """Run a method's ``routine`` on the prepared record, and judge what it returns.
 
-    The accuracy is that of a maximum-likelihood reference on part of the record, plus the distance to it.
+    The accuracy is that of a maximum-likelihood reference, plus the distance to it. A ``quick`` reference
+    sees only a glance at a long record, so its figure is looser.
     Where a thin input has misled the routine, the likelihood's answer to ``fallback`` takes its place.
     """
     with np.errstate(all="ignore"):
@@ -80,7 +84,8 @@ def finish(
             if not (fallback and thinly_excited(data)):
                 raise
             return reported(_likeliest(data, fallback), fallback, [_FELL_BACK])
-        assessment, reference = _judged(Candidate(fit.system, data.delay, fit.noise), data, reference)
+        subject = Candidate(fit.system, data.delay, fit.noise)
+        assessment, reference = _judged(subject, data, reference, quick)
         if fallback and thinly_excited(data) and _outdone(fit, reference):
             estimate = _likeliest(data, fallback)
             if _outdone(fit, estimate, keep_order=bool(fallback.order)):
@@ -181,24 +186,36 @@ def _with_offsets(fit: Fit) -> Fit:
     return replace(fit, system=chart.moved(fit.system, solve(*linearise(fit, chart))))
 
 
-def _judged(subject: Candidate, data: Data, reference: Estimate | None) -> tuple[Assessment, Estimate]:
+def _judged(
+    subject: Candidate, data: Data, reference: Estimate | None, quick: bool
+) -> tuple[Assessment, Estimate]:
     """By the cheapest reference that will do, which is returned too."""
-    rows, system = float(np.diff(data.starts, append=data.rows).max()), subject.system
-    size = system.order * (system.inputs + 2 * system.outputs)
-    if reference is None and size <= 150 and system.order <= 12 and (nearby := _nearby(subject, data)):
+    rows = float(np.diff(data.starts, append=data.rows).max())
+    affordable = 0 if quick else min(REFERENCE_ROWS, int(REFERENCE_WORK / work_per_row(subject.system)))
+    part = data.liveliest(max(glance_of(data), affordable))
+
+    def trusted_near(start: Candidate) -> tuple[Assessment, Estimate] | None:
+        system = start.system
+        small = system.order <= 12 and system.order * (system.inputs + 2 * system.outputs) <= 150
+        if not (small and (nearby := _nearby(start, part.delayed(start.delay), data.rows))):
+            return None
         assessment = assess(nearby, None, rows, subject)
-        if assessment.verdict == "trusted":
-            return assessment, nearby
+        return (assessment, nearby) if assessment.verdict == "trusted" else None
+
+    if reference is None and (judged := trusted_near(subject)):
+        return judged
     assessment = assess(reference := reference or _searched(data), None, rows, subject)
+    if assessment.verdict == "trusted" and part.rows > 2 * reference.fit.data.rows:
+        return trusted_near(seed_of(reference.fit)) or (assessment, reference)
     if assessment.verdict != "trusted" and assessment.adequate and data.rows > glance_of(data):
         assessment = assess(reference := _likeliest(data, Question(feedthrough=None)), None, rows, subject)
     return assessment, reference
 
 
-def _nearby(subject: Candidate, data: Data) -> Estimate | None:
-    """The maximum of the likelihood next to the subject, on a glance at the record."""
-    system, glance = subject.system, data.liveliest(glance_of(data))
-    if glance.rows < data.rows and (fit := started(system, glance, subject.noise, bool(system.K.any()))):
+def _nearby(subject: Candidate, glance: Data, rows: int) -> Estimate | None:
+    """The maximum of the likelihood next to the subject, on some of a record of that many ``rows``."""
+    system = subject.system
+    if glance.rows < rows and (fit := started(system, glance, subject.noise, bool(system.K.any()))):
         # A sound model of many more rows is one short step away, over which the information does not change.
         fit, chart = Family(system.direct).charted(fit)
         information, slope = linearise(fit, chart)

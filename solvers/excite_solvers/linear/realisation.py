@@ -44,7 +44,10 @@ class RegressionParams(Strict):
 
 
 def finished(
-    record: Record, routine: Callable[[Data], Realisation], params: RegressionParams | None = None
+    record: Record,
+    routine: Callable[[Data], Realisation],
+    params: RegressionParams | None = None,
+    quick: bool = False,
 ) -> LinearResult:
     """``finish``, reporting progress around each of its one or two calls of the routine."""
     marks = iter([0.3, 0.6, 0.6, 0.9])
@@ -56,7 +59,7 @@ def finished(
         return answer
 
     fallback = Question(order=params.order, feedthrough=None) if params and params.fallback else None
-    return finish(record, reporting, fallback=fallback)
+    return finish(record, reporting, fallback=fallback, quick=quick)
 
 
 def markov_parameters(system: System, count: int) -> Floats:

@@ -136,4 +136,4 @@ def subspace(record: Record, params: Params) -> LinearResult:
     It is less accurate than ``pem`` when the slowest mode far outlasts the horizon, and stability is not
     enforced. Under feedback ``D`` is taken to be zero.
     """
-    return finished(record, lambda data: realise(data, params), params)
+    return finished(record, lambda data: realise(data, params), params, quick=True)
