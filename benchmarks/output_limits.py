@@ -1,7 +1,10 @@
 """Runs under output limits that full-size input would break: breaches, and what is learned inside them."""
 
+import sys
+
 import numpy as np
 
+from benchmarks.awkward import awkward_run
 from benchmarks.report import table
 from benchmarks.response import expected_response_error
 from benchmarks.rig_time import bound
@@ -79,6 +82,14 @@ def unknown_plants(count=100):
     table("Few sensors, random plants: the start of a run", header, [row])
 
 
+def awkward_plants(count):
+    runs = [awkward_run(seed) for seed in range(5000, 5000 + count)]
+    peaks, outside = np.array([run.max() for run in runs]), 1000 * np.mean(np.concatenate(runs) > 1)
+    header = ["Runs", "Runs with a breach", "Ticks in 1,000 outside", "Peak / limit", "Median peak"]
+    row = [count, int(np.sum(peaks > 1)), float(outside), peaks.max(), np.median(peaks)]
+    table("Awkward rigs, run on after a breach", header, [row])
+
+
 def breaches(runs, limits):
     usage = np.concatenate([np.abs(run.y / limits).max(axis=1) for run in runs])
     return 1000 * float(np.mean(usage > 1)), float(usage.max())
@@ -99,6 +110,7 @@ def main():
     own = [modal_plant(300 + n, n, 1, 1, process_noise=0, sensor_noise=0.01) for n in (2, 3, 4, 5)]
     report("One sensor", [sensor_row(plant) for plant in [*published_plants("few_sensors").values(), *own]])
     unknown_plants()
+    awkward_plants(300 if "--full" in sys.argv else 30)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.awkward import awkward_run
 from benchmarks.simulation import closed_loop, modal_plant
 from excite_solvers.config import SessionConfig
 from excite_solvers.online.experiment import Experiment
@@ -110,6 +111,13 @@ GUARDED = {
     ),
     "two by two": (modal_plant(1, 4, 2, 2, 0.001, 0.01), 0.6, {}),
     "noisy state": (replace(PLANTS["two_masses"], sensor_noise=0.02), 1.0, {"model": {"kind": "state"}}),
+    "two axes, one integrating": (plant_of(np.diag([1, 0.97]), np.diag([0.02, 0.12])), 1.0, {}),
+    "no noise": (with_dead_time(plant_of(1, 0.24, sensor_noise=0), 5), 1.0, {"delay": 3}),
+    "coasting, noisy state": (
+        plant_of([[1, 0.1], [0, 0.97]], [[0.001], [0.02]]),
+        1.0,
+        {"model": {"kind": "state"}},
+    ),
     "prbs": (LAG, 0.3, {"planner": {"kind": "prbs", "hold": 10}}),
 }
 
@@ -122,12 +130,18 @@ def test_outputs_use_their_room_and_stay_inside(case):
     assert 0.7 * limit < np.abs(trace.y).max() <= limit
 
 
-@pytest.mark.parametrize("case", ["integrator", "sharp resonance", "2 % of full input", "two by two"])
+@pytest.mark.parametrize("case", [case for case in GUARDED if case not in ("delay", "no noise", "prbs")])
 def test_blocks_keep_output_limits_over_all_that_is_queued(case):
-    plant, limit, _ = GUARDED[case]
-    trace = run_blocks(plant, 3000, 100, outputs=within(plant, limit))
+    plant, limit, more = GUARDED[case]
+    trace = run_blocks(plant, 3000, 100, outputs=within(plant, limit), **more)
     assert trace.experiment.state == "running"
     assert 0.6 * limit < np.abs(trace.y).max() <= limit
+
+
+@pytest.mark.parametrize("seed", [10, 35, 55, 102, 104, 146])
+def test_awkward_rigs_stay_inside(seed):
+    """Exact data, and resonances that swing back from the side without a limit."""
+    assert 0.5 < awkward_run(seed).max() <= 1
 
 
 def test_a_heater_that_starts_on_one_limit_cannot_be_driven_to_its_center():

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy.signal import welch
 
-from benchmarks.simulation import expected_error
+from benchmarks.simulation import closed_loop, expected_error
 from excite_solvers.plants import published_plants
 from tests.online.loops import LAG, report_of, run, run_blocks
 
@@ -106,3 +107,11 @@ def test_a_slew_limit_does_not_leave_the_input_stuck():
     ours = run(plant, 600, planner={"criterion": "A"}, **settings)
     held = [run(plant, 600, planner={"kind": "prbs", "hold": hold}, **settings) for hold in (2, 4, 8)]
     assert expected_error(plant, ours.u, ours.y) < min(expected_error(plant, t.u, t.y) for t in held)
+
+
+def test_exploring_under_a_slew_limit_beats_a_random_walk_at_every_frequency():
+    step = 0.1
+    inputs = [{"name": "u", "min": -1, "max": 1, "max_step": step}]
+    u = closed_loop(LAG, 4000, inputs=inputs, stop={"accuracy": 1e-4}).u[:, 0]
+    power = welch(u, nperseg=16, return_onesided=False, detrend=False)[1]
+    assert power.min() > 1.2 * step**2 / 4
