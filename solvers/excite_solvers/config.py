@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from excite_solvers.errors import InvalidInputError
 from excite_solvers.schema import LARGEST_VALUE, Strict
@@ -32,7 +32,17 @@ def _unknown_as_none(matrix: Any) -> Any:
 KnownEntries = Annotated[list[list[Value | None]], BeforeValidator(_unknown_as_none)]
 
 
-class Input(Strict):
+class _Settings(Strict):
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_switches(cls, value: Any) -> Any:
+        """``"max": false`` means no limit to its writer, and would be read as a limit of 0."""
+        if isinstance(value, bool):
+            raise ValueError("cannot be true or false; leave it out for the default")
+        return value
+
+
+class Input(_Settings):
     """An actuator and its limits. In ``dither`` mode they bound the dither alone."""
 
     name: Name
@@ -57,7 +67,7 @@ class Input(Strict):
         return self
 
 
-class Output(Strict):
+class Output(_Settings):
     """A sensor, and the limits that the rig must stay inside."""
 
     name: Name
@@ -75,7 +85,7 @@ class Output(Strict):
         return self
 
 
-class ModelConfig(Strict):
+class ModelConfig(_Settings):
     """The kind of model, and what is known of it."""
 
     kind: Literal["io", "state"] = Field(
@@ -88,7 +98,7 @@ class ModelConfig(Strict):
     )
 
 
-class PlannerConfig(Strict):
+class PlannerConfig(_Settings):
     """How the inputs are chosen."""
 
     kind: Literal["lookahead", "greedy", "random", "prbs", "multisine", "chirp"] = "lookahead"
@@ -100,7 +110,7 @@ class PlannerConfig(Strict):
     max_norm: Size | None = Field(default=None, description="Keeps |u - center| within this at every tick.")
 
 
-class StopRules(Strict):
+class StopRules(_Settings):
     """The run finishes when the first of the rules given is met."""
 
     accuracy: float | None = Field(
@@ -109,7 +119,7 @@ class StopRules(Strict):
     max_samples: int | None = Field(default=None, ge=1, le=2**53)
 
 
-class SessionConfig(Strict):
+class SessionConfig(_Settings):
     """A rig, its limits, and what to learn about it."""
 
     name: str = Field(default="", max_length=200)

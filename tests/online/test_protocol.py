@@ -168,6 +168,7 @@ def test_dither_needs_the_total_input():
     ("change", "words"),
     [
         ({"plannner": {}}, "plannner: unknown key"),
+        ({"outputs": [{"name": "y", "max": False}]}, "outputs.0.max: cannot be true or false"),
         ({"inputs": [{"name": "u", "min": 1, "max": 2}]}, "give rest"),
         ({"inputs": [{"name": "u", "min": np.nan, "max": 2}]}, "inputs.0.min"),
         ({"planner": {"criterion": "A"}}, "state"),
