@@ -79,6 +79,12 @@ def test_pem_spends_no_states_beyond_a_sweep(seed):
     assert fit("pem", u, noisy(y, 0.1, seed)).model.order == 2
 
 
+def test_the_stairs_of_a_coarse_quiet_sensor_are_no_dynamics():
+    u = step(400, 20)
+    model = fit("auto", u, np.round(50 * lag(u, 0.95)) / 50).model
+    assert [complex(pole) for pole in model.poles] == pytest.approx([0.95], abs=1e-3)
+
+
 def test_an_early_step_in_a_long_record():
     u = step(40_000, 500)
     assert fit("atomic", u, noisy(lag(u, 0.999), 0.05)).model.gain[0, 0] == pytest.approx(1, abs=0.01)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from excite_solvers.estimation.wild import frozen_stretches, wild_values
+from excite_solvers.estimation.wild import frozen_stretches, hidden_rounding, wild_values
 from excite_solvers.record import Record, Run
 from excite_solvers.results import Finding
 from excite_solvers.schema import Bools, Floats, Ints
@@ -113,9 +113,9 @@ class Data:
 
     @cached_property
     def floor(self) -> Floats:
-        """The least noise variance of each output: rounding, which grows with the operating point."""
+        """The least noise variance of each output: rounding, by arithmetic or by a coarse, quiet sensor."""
         rounding = 4 * np.finfo(float).eps * np.abs(self.scaling.y_center) / self.scaling.y_scale
-        return np.maximum(NOISE_FLOOR, rounding) ** 2
+        return np.maximum(NOISE_FLOOR, rounding) ** 2 + [hidden_rounding(column) for column in self.y.T]
 
     @cached_property
     def runs(self) -> list[Run]:

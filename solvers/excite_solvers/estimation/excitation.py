@@ -142,7 +142,7 @@ def thinly_excited(data: Data) -> bool:
     """
     for values in data.liveliest(GLANCE).applied.T:
         values = values[~np.isnan(values)]
-        late = values[-min(len(values) // 2, 512) :]
+        late = values[-min(max(len(values) // 4, 96), len(values) // 2) :]
         if lags := min(len(late) // 6, 16):
             windows = np.lib.stride_tricks.sliding_window_view(late - late.mean(), lags)
             if np.linalg.eigvalsh(windows.T @ windows)[0] < THIN * len(windows) * values.var():

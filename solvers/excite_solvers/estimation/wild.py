@@ -10,6 +10,7 @@ WINDOW = 33  # Finds bursts of up to a quarter of this.
 JUMP = 6.0  # In usual steps from one sample to the next.
 DISTANCE = 8.0  # In spreads of the surrounding samples.
 FROZEN_ROWS = 100
+RESTING_ROWS = 20
 ECHO = 8  # Rows after a lone input pulse in which a lone output pulse is its answer.
 
 
@@ -46,6 +47,20 @@ def frozen_stretches(u: Floats, y: Floats, starts: Ints) -> list[tuple[int, int,
         if changes >= 10 and (during >= before / 2).all():
             frozen.append((channel, first, end))
     return frozen
+
+
+def hidden_rounding(values: Floats) -> float:
+    """The variance of a coarse sensor's rounding, in the share of rows where it rests on one level.
+
+    An offset fits those rows exactly, and beside them the stairs of a transient would look like dynamics.
+    """
+    changes = values[1:] != values[:-1]
+    if np.count_nonzero(changes) >= 0.7 * len(changes):
+        return 0.0
+    lengths = np.diff(np.flatnonzero(changes), prepend=-1, append=len(changes))
+    resting = lengths[lengths >= RESTING_ROWS].sum() / len(values)
+    gaps = np.diff(np.unique(values[~np.isnan(values)]))
+    return float(resting * gaps.min() ** 2 / 12) if resting > 0.3 and len(gaps) >= 8 else 0.0
 
 
 def _outlying(values: Floats) -> Bools:
