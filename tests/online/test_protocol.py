@@ -68,6 +68,14 @@ def test_a_gap_is_kept_and_what_acted_in_it_is_unknown():
     assert len(second.y) == 1
 
 
+def test_every_tick_of_a_long_gap_is_counted():
+    experiment = experiment_on(LAG)
+    for n, seq in enumerate([0, 1, 1002]):
+        experiment.step(seq, [0.1 * n])
+    gaps = [finding.message for finding in experiment.reading()().findings if finding.code == "gaps"]
+    assert sum(int(next(word for word in each.split() if word.isdigit())) for each in gaps) == 1000
+
+
 def test_with_a_delay_rest_acts_first_and_each_reply_later():
     experiment = experiment_on(LAG, delay=2)
     replies = [experiment.step(seq, [0.0]) for seq in range(6)]

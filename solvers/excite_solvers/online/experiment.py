@@ -18,7 +18,7 @@ from excite_solvers.errors import InvalidInputError, SequenceError, TooLargeErro
 from excite_solvers.limits import InputLimits
 from excite_solvers.online import messages, snapshot
 from excite_solvers.online.engine import Engine
-from excite_solvers.online.faults import abort_reason, actuator_findings
+from excite_solvers.online.faults import abort_reason, rig_findings
 from excite_solvers.online.kernels import ticks
 from excite_solvers.online.kernels.state import FINE, INVALID
 from excite_solvers.online.log import BLOCK, EVENT, HEADER, STEP, Entry
@@ -180,7 +180,7 @@ class Experiment:
             samples=report.samples,
             verdict=report.verdict,
             accuracy=report.accuracy,
-            findings=[*report.findings, *actuator_findings(self.config, self._engine.rig)],
+            findings=[*report.findings, *rig_findings(self.config, self._engine.rig)],
             history=self._engine.agenda.history,
         )
 
@@ -188,9 +188,7 @@ class Experiment:
         """Copy the data so far. The result, which can be pickled, fits a model to them when called."""
         engine = self._engine
         stopped_on = engine.report if self._ending == "finished" and engine.report.model else None
-        return partial(
-            read, engine.evidence(self.samples), actuator_findings(self.config, engine.rig), stopped_on
-        )
+        return partial(read, engine.evidence(self.samples), rig_findings(self.config, engine.rig), stopped_on)
 
     def snapshot(self) -> bytes:
         return snapshot.save(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from excite_solvers.config import SessionConfig
 from excite_solvers.online.kernels.state import ABOVE, BELOW, MISSING, Rig
+from excite_solvers.online.kernels.ticks import LONGEST_GAP
 from excite_solvers.results import Finding
 
 
@@ -18,9 +19,12 @@ def abort_reason(config: SessionConfig, rig: Rig) -> str:
     return f"output {output.name!r} is frozen at {value:g}, although the input should have moved it"
 
 
-def actuator_findings(config: SessionConfig, rig: Rig) -> list[Finding]:
-    """Where the inputs that acted were not those issued. The model rests on the ones that acted."""
+def rig_findings(config: SessionConfig, rig: Rig) -> list[Finding]:
+    """What a review cannot see: the rest of a long gap, and inputs that did not act as issued."""
     findings = []
+    if cut := rig.now["cut"][0]:
+        message = f"Another {cut:,} ticks were lost, in gaps of over {LONGEST_GAP} ticks."
+        findings.append(Finding(code="gaps", message=message))
     for channel, seen in zip(config.inputs, rig.actuators, strict=True):
         if not seen["differed"]:
             continue

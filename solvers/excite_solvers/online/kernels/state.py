@@ -27,6 +27,7 @@ RIG_NOW = np.dtype(
         ("tick", "i8"),  # Of the latest measurement; -1 before the first.
         ("observed", "i8"),  # Ticks measured.
         ("issued_until", "i8"),  # The first tick for which no input was issued.
+        ("cut", "i8"),  # Lost ticks that the window leaves out, from gaps too long for it.
         ("lead", "i8"),  # How many ticks past the latest measurement the last reply reached.
         ("filled", "i8"),  # Rows of the window in use.
         ("ending", "i8"),  # Set once the run is on its way to rest, where clients may ramp by themselves.

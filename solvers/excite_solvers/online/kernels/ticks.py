@@ -65,6 +65,7 @@ def _observe(rig: Rig, model: Model, tick: int, y: Floats, acted: Floats) -> Non
     command = np.zeros(m)
     lost = tick - now.tick - 1 if now.tick >= 0 else 0
     if lost > 0:
+        now.cut += max(lost - LONGEST_GAP, 0)
         unknown, unseen = np.full(m, math.nan), np.full(len(y), math.nan)
         for i in range(m):
             unknown[i] = rig.acting[i] if math.isfinite(rig.acting[i]) else math.nan
