@@ -82,9 +82,10 @@ def long_session(name, server):
         for _ in range(1000):
             step()
         server.kill()
-        server.start()
+        starting = timed(server.start, 1)[0]
         session.close()
-        return step()
+        stepping = step()
+        return starting + stepping, stepping
 
     for size in (10**4, 10**6):
         if "--full" not in sys.argv:
@@ -96,7 +97,7 @@ def long_session(name, server):
         judging = min(step() and timed(session.status, 1)[0] for _ in range(3))
         memory = psutil.Process(server.pid).memory_info().rss / 1e6
         export = timed(lambda: sum(map(len, session.csv())), 1)[0]
-        resuming = np.median([resume() for _ in range(3)])
+        resuming, first = np.median([resume() for _ in range(5)], axis=0)
         yield [
             name,
             f"{size:,}",
@@ -104,7 +105,8 @@ def long_session(name, server):
             1e3 * polling,
             1e3 * judging,
             memory,
-            1e3 * resuming,
+            resuming,
+            1e3 * first,
             export,
         ]
 
@@ -125,7 +127,8 @@ def main():
         ["Store", "1 rig", "1 rig, as young", "100 rigs", "100 / 1", "100 / young", "Slowest / mean"],
         crowd,
     )
-    columns = ["Step, us", "Polled status, ms", "Fresh status, ms", "Server, MB", "Resume, ms", "CSV, s"]
+    columns = ["Step, us", "Polled status, ms", "Fresh status, ms", "Server, MB"]
+    columns += ["Restart to first reply, s", "Of it, that step, ms", "CSV, s"]
     table("One long session", ["Store", "Samples", *columns], long)
 
 

@@ -19,6 +19,7 @@ from excite_solvers.errors import Error
 logger = logging.getLogger(__name__)
 
 _UPKEEP_SECONDS = 2.0
+_RECOVERY_SECONDS = 2.0
 # How long a session stays in memory after its last use, while it runs and once it has ended.
 _KEEP_RUNNING_SECONDS, _KEEP_ENDED_SECONDS = 300.0, 15.0
 
@@ -42,12 +43,14 @@ class Hub:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._recovering = asyncio.create_task(self._recover())
+        recovering = asyncio.create_task(self._recover())
         upkeep = asyncio.create_task(self._keep_up())
         try:
+            # A rig that comes back then finds its session ready. One long replay must not shut out the rest.
+            await asyncio.wait([recovering], timeout=_RECOVERY_SECONDS)
             yield
         finally:
-            self._recovering.cancel()
+            recovering.cancel()
             upkeep.cancel()
             with contextlib.suppress(Error):
                 for session in list(self._live.values()):
@@ -86,8 +89,6 @@ class Hub:
         self._live.pop(id, None)
 
     async def page(self, cursor: str | None, limit: int) -> Page:
-        if not self._recovering.done():
-            await asyncio.wait([self._recovering], timeout=2)
         records, following = await asyncio.to_thread(self._store.page, "sessions", cursor, limit)
         return Page([self._summary(record) for record in records], following)
 
