@@ -128,9 +128,9 @@ class ErrorModel:
     def jitter(self) -> float:
         """The p-value of: the errors do not alternate in sign, as noise on a measured state makes them."""
         p, split = self.outputs, self._split
-        lagged = (
-            np.diag(self.gram[-p:, split : split + p]) + self.overlap
-        )  # Fitting alone takes that much off.
+        # Fitting alone takes this much off. Exact data leave errors far below the floor that whitens them.
+        fitted = self.overlap * np.minimum(np.diag(self.gram)[-p:] / max(self.rows, 1), 1)
+        lagged = np.diag(self.gram[-p:, split : split + p]) + fitted
         scores = lagged / np.sqrt(np.diag(self.gram)[split : split + p] + 1e-30)
         return min(p_value(scores.sum() ** 2 / p, 1), p * p_value(float(np.max(scores**2)), 1))
 
