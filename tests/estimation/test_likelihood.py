@@ -6,6 +6,7 @@ import pytest
 from excite_solvers.estimation.analysis import Question, analyse
 from excite_solvers.estimation.data import prepare
 from excite_solvers.estimation.likelihood import evaluate, linearise
+from excite_solvers.estimation.start_price import slopes, start_price
 from excite_solvers.estimation.system import System, minimal_chart
 from excite_solvers.plants import published_plants
 from excite_solvers.record import Record
@@ -87,3 +88,15 @@ def test_predictor_gives_the_planner_the_expected_error(name, kind, sensors):
         assert np.trace(predictor.regressor_weight() @ inverse) == pytest.approx(expected, rel=0.02)
         variance = np.sum(analysis.model.A_std**2) + np.sum(analysis.model.B_std**2)
         assert np.trace(predictor.weight("A") @ covariance) == pytest.approx(variance, rel=0.05)
+
+
+@pytest.mark.parametrize("A", [[[0.5, 0.2], [-0.1, 0.7]], [[1.2, 0.3], [0, 0.4]], [[1.0, 0.7], [-0.7, 1.0]]])
+def test_a_long_memory_has_its_price_whether_the_plant_is_stable_or_not(A):
+    A, data = np.array(A), some_data()
+    system = System.of(A, np.ones((2, 1)), np.eye(2), K=A - np.diag([0.97, 0.9]))
+    assert start_price(system, data) > 1
+    for entry in np.ndindex(2, 2):
+        step = np.zeros_like(system.theta)
+        step[entry] = 1e-6
+        up, down = (start_price(System(system.theta + sign * step, 2), data) for sign in (1, -1))
+        assert slopes(system, data)[1][entry] == pytest.approx((up - down) / 2e-6, rel=1e-4, abs=1e-6)

@@ -194,3 +194,31 @@ def test_many_short_runs_can_earn_trust():
     )
     assert poles(result.model) == pytest.approx([0.7], abs=0.002)
     assert result.verdict == "trusted"
+
+
+@pytest.mark.parametrize("name", ["l1011_aircraft", "four_tanks"])
+def test_exact_states_are_not_called_noisy(name):
+    plant = replace(PLANTS[name], process_noise=0.0, sensor_noise=0.0)
+    analysis = analyse(Record.of(*open_loop(plant, 300, hold=2)), Question("state"))
+    assert not codes(analysis)
+    assert analysis.model.A == pytest.approx(plant.A, abs=1e-9)
+
+
+def short_record(seed):
+    """A random plant, maybe far from rest, and maybe with one wrong value."""
+    plant, rng = random_plant(seed), np.random.default_rng(seed)
+    rows = int(rng.choice([100, 150, 250]))
+    u = binary(rows, plant.B.shape[1], int(rng.choice([1, 1, 3])), seed)
+    y = respond(plant, u, seed, start=rng.normal(size=len(plant.A)) * rng.choice([0, 1, 5]))
+    if rng.random() < 0.5:
+        row = rng.integers(rows - 8, rows) if rng.random() < 0.5 else rng.integers(rows)
+        y[row] += rng.choice([5, 50]) * max(plant.sensor_noise, 0.01)
+    return plant, Record.of(u, y)
+
+
+@pytest.mark.parametrize("seed", [113, 285, 307, 342, 575, 631, 679, 2352, 2436])
+def test_a_short_record_of_a_stable_plant_is_not_called_unstable_or_wrongly_trusted(seed):
+    plant, record = short_record(seed)
+    analysis = analyse(record, Question("io"))
+    assert "unstable_plant" not in codes(analysis)
+    assert analysis.verdict != "trusted" or response_error(analysis.model, plant) < analysis.accuracy

@@ -27,6 +27,7 @@ LONGEST_MODE = 650  # Ticks: the longest ringing, or period, that a short run mu
 MODE_WIDTH = 0.5  # Radians per tick. A narrower gap in the input is left to the rivals.
 PARTING = 5.0  # Time constants that it takes to tell two close modes apart.
 SETTLING = 3.0  # Time constants.
+CYCLE = 2 * np.pi / SETTLING  # A mode that has not died away must at least have swung once.
 PLAUSIBLE = 6.0  # The score by which a rival may lose and still count, though it fits worse.
 UNLIKELY = 0.3  # The weight of a rival that fits better only as chance would make it.
 MARGINAL = 1.5e-3  # A pole counts as on the unit circle only if it is surely this near.
@@ -44,7 +45,7 @@ class Accuracy:
     weights: Floats
     response: Complexes
     radius: Floats
-    outlasted: bool  # A mode in the band is too slow to have settled within the run.
+    outlasted: bool  # A mode in the band has neither settled nor swung once within the run.
     marginal: bool  # A pole cannot be told from the unit circle.
     integrates: bool  # Such a pole is at 1.
     unstable: bool  # A pole is surely outside the circle.
@@ -105,6 +106,8 @@ def measure(
         stated, radius = stated + np.sqrt(energy(bias, weights)), radius + np.abs(bias)
     covered, power = weights[:, None, None] / (blind + 1e-100), np.abs(spectrum.response) ** 2 + 1e-100
     settling = SETTLING if len(data.starts) == 1 else SETTLING / 2  # Several starts show more of a slow mode.
+    slow = poles[~marginal]
+    unsettled = (np.abs(1 - np.abs(slow)) * rows < settling) & (np.abs(1 - slow) * rows < CYCLE * settling)
     return Accuracy(
         stated=_relative(stated**2, norm),
         parametric=_relative(parametric, norm),
@@ -114,7 +117,7 @@ def measure(
         weights=weights,
         response=response,
         radius=radius,
-        outlasted=bool((np.abs(1 - poles[~marginal]) * rows < settling).any() and low * rows < settling),
+        outlasted=bool(unsettled.any() and low * rows < settling),
         marginal=bool(marginal.any()),
         unstable=unstable,
         integrates=bool((np.abs(1 - poles[marginal]) < 2 * MARGINAL).any()),

@@ -26,12 +26,18 @@ def _memory(poles: Complexes, discount: float) -> float:
     return float(-np.log(np.abs(1 - discount * np.outer(poles, poles))).sum())
 
 
+def _mirrored(poles: Complexes) -> Complexes:
+    """Unstable poles reflected into the circle, where a predictor with no process noise has them."""
+    outside = np.abs(poles) > 1
+    return np.where(outside, 1 / np.where(outside, poles, 1), poles)
+
+
 def start_price(system: System, data: Data) -> float:
     """For each unknown state, how much longer the predictor remembers than the plant does."""
     discount = _discount(data)
-    if not system.K.any() or discount * system.radius**2 >= 1:
+    if not system.K.any():
         return 0.0
-    longer = _memory(system.predictor_poles, discount) - _memory(system.poles, discount)
+    longer = _memory(system.predictor_poles, discount) - _memory(_mirrored(system.poles), discount)
     return _unknowns(data) * max(longer, 0.0)
 
 
@@ -42,9 +48,10 @@ def masked_price(system: System, data: Data) -> float:
     run pays the reward again. So the slowest modes are compared alone.
     """
     discount = _discount(data)
-    if len(data.segments) < 2 or not system.K.any() or discount * system.radius**2 >= 1:
+    if len(data.segments) < 2 or not system.K.any():
         return 0.0
-    own, plant = (poles[np.argsort(-np.abs(poles))] for poles in (system.predictor_poles, system.poles))
+    both = (system.predictor_poles, _mirrored(system.poles))
+    own, plant = (poles[np.argsort(-np.abs(poles))] for poles in both)
     longer = [_memory(own[:k], discount) - _memory(plant[:k], discount) for k in range(system.order + 1)]
     return (len(data.segments) - 1) * (max(longer) - max(longer[-1], 0.0))
 
@@ -56,7 +63,7 @@ def slopes(system: System, data: Data) -> tuple[Floats, Floats]:
     if start_price(system, data) == 0:
         return wall, np.zeros_like(wall)
     price = _through_predictor(system, _slope(system.F, system.predictor_poles, _discount(data)))
-    price[: system.order, : system.order] -= _slope(system.A, system.poles, _discount(data))
+    price[: system.order, : system.order] -= _plant_slope(system, _discount(data))
     return wall, _unknowns(data) * price
 
 
@@ -72,6 +79,16 @@ def _discount(data: Data) -> float:
 def _slope(matrix: Floats, poles: Complexes, discount: float) -> Floats:
     damped = discount * poles[:, None, None]
     return np.asarray(2 * (damped * np.linalg.inv(np.eye(len(matrix)) - damped * matrix.T)).sum(axis=0).real)
+
+
+def _plant_slope(system: System, discount: float) -> Floats:
+    if system.radius <= 1:
+        return _slope(system.A, system.poles, discount)
+    poles, right = np.linalg.eig(system.A)
+    inner = _mirrored(poles.astype(complex))
+    by_pole = 2 * np.sum(discount * inner / (1 - discount * np.outer(inner, inner)), axis=1)
+    by_pole *= np.where(np.abs(poles) > 1, -(inner**2), 1)
+    return np.asarray(((right * by_pole) @ np.linalg.pinv(right)).real.T)
 
 
 def _through_predictor(system: System, by_F: Floats) -> Floats:

@@ -64,7 +64,9 @@ def assess(
     firm = accuracy.excited.max() <= LOOSEST_TRUSTED or (
         not doubts and estimate.spare > 20 * estimate.chart.size
     )
-    doubts += _instability(subject, accuracy, firm and not doubts)
+    # A part of a slow swing looks like growth, and the pole's own error bar does not show that.
+    located = estimate.measures_state or accuracy.marginal or accuracy.parametric.min() < INSUFFICIENT
+    doubts += _instability(subject, accuracy, firm and located and not doubts)
     # A few slow states mimic any mix of slower ones over a short run. Only exact data rule that out.
     if accuracy.outlasted and not estimate.measures_state and accuracy.stated.max() > EXACT:
         message = "The run is too short for its slowest mode to settle, so slower ones could hide behind it."
