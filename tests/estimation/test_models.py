@@ -201,7 +201,7 @@ def test_exact_states_are_not_called_noisy(name):
     plant = replace(PLANTS[name], process_noise=0.0, sensor_noise=0.0)
     analysis = analyse(Record.of(*open_loop(plant, 300, hold=2)), Question("state"))
     assert not codes(analysis)
-    assert analysis.model.A == pytest.approx(plant.A, abs=1e-9)
+    np.testing.assert_allclose(analysis.model.A, plant.A, rtol=0, atol=1e-9)
 
 
 def short_record(seed):
