@@ -80,6 +80,19 @@ def test_a_bad_sample_is_refused_and_changes_nothing(create, y):
     assert session.samples().seq.tolist() == [0, 1]
 
 
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_a_complex_value_is_refused_and_not_cut_to_its_real_part(create):
+    session, phasor = create(lag_config()), np.array([0.1 + 0.2j])
+    session.step([0.0])
+    with pytest.raises(excite.InvalidInputError, match="real numbers"):
+        session.step(phasor)
+    with pytest.raises(excite.InvalidInputError, match="real numbers"):
+        session.step([0.0], applied=phasor)
+    with pytest.raises(excite.InvalidInputError, match="real numbers"):
+        session.block(phasor, [0.0], next=1)
+    assert session.samples().seq.tolist() == [0]
+
+
 def test_shapes_are_judged_alike_everywhere(create):
     session = create(lag_config())
     session.step(0.25)

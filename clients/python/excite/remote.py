@@ -133,7 +133,7 @@ class RemoteSession(Session):
 def _row(key: str, value: ArrayLike, channels: Sequence[Input | Output]) -> Floats:
     """Take what a local session takes. A row of the right shape is left for the server to check."""
     try:
-        row = np.asarray(value, dtype=np.float64)
+        row = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError, OverflowError):
         return checked_row(key, value, channels)
     return row if row.shape == (len(channels),) else checked_row(key, value, channels)

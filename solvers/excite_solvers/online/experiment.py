@@ -220,11 +220,11 @@ class Experiment:
         try:
             if len(y) != len(self._y) or (self.config.mode == "dither" and applied is None):
                 return False
-            self._y[:] = y
+            np.copyto(self._y, y)  # Unlike assignment, this refuses complex values.
             if applied is None:
                 self._applied.fill(math.inf)
                 return True
-            self._applied[:] = applied
+            np.copyto(self._applied, applied)
             return len(applied) == len(self._applied) and ticks.in_range(self._applied)
         except (TypeError, ValueError, OverflowError):
             return False

@@ -48,9 +48,11 @@ def checked_rows(key: str, value: Any, channels: Sequence[Input | Output]) -> Fl
 
 def _numbers(key: str, value: Any) -> Floats:
     try:
+        if np.iscomplexobj(value):
+            raise TypeError
         return np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError):
-        raise InvalidInputError(f"{key} must hold numbers, in rows of equal length.") from None
+        raise InvalidInputError(f"{key} must hold real numbers, in rows of equal length.") from None
 
 
 def _each(channels: Sequence[Input | Output]) -> str:
