@@ -8,12 +8,14 @@ from pathlib import Path
 
 def main():
     scripts = Path(__file__).parent.glob("[!_]*.py")
-    names = sys.argv[1:] or sorted(path.stem for path in scripts if "__main__" in path.read_text("utf-8"))
+    flags = [word for word in sys.argv[1:] if word.startswith("-")]
+    names = [word for word in sys.argv[1:] if word not in flags]
+    names = names or sorted(path.stem for path in scripts if "__main__" in path.read_text("utf-8"))
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     failed = []
     for name in names:
         print(f"\n## {name}", flush=True)
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=one_thread).returncode:
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *flags], env=one_thread).returncode:
             failed.append(name)
     if failed:
         sys.exit(f"These benchmarks failed: {', '.join(failed)}")

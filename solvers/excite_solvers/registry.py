@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from excite_solvers import blas
 from excite_solvers.errors import InvalidInputError, SolverError, TooLargeError
 from excite_solvers.record import Record
 from excite_solvers.results import Result
@@ -65,7 +66,8 @@ class Method:
         checked = self.check(Shape.of(record), params)
         token = _listener.set(progress)
         try:
-            result = self.solve(record, checked)
+            with blas.one_thread():
+                result = self.solve(record, checked)
         except np.linalg.LinAlgError as error:
             raise SolverError(
                 f"{self.name} broke down on this record ({error}). Look for constant or duplicated "
