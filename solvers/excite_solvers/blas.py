@@ -10,8 +10,10 @@ import importlib
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from threadpoolctl import ThreadpoolController
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 # The limit is the whole process's, so of fits that overlap, the first sets it and the last lifts it.
 _lock, _limit, _holders = threading.Lock(), ExitStack(), 0
@@ -19,6 +21,8 @@ _lock, _limit, _holders = threading.Lock(), ExitStack(), 0
 
 @functools.cache
 def _pools() -> ThreadpoolController:
+    from threadpoolctl import ThreadpoolController  # The light install lacks it.
+
     importlib.import_module("scipy.linalg")  # Only loaded libraries are found.
     return ThreadpoolController()
 
