@@ -95,11 +95,12 @@ def test_a_session_from_its_first_sample_to_its_deletion(page, server, client):
     expect(page.locator("figure", has_text="goal dashed").locator("canvas")).to_be_visible()
 
     # What the plot reads out is the plant's response, 0.1 / (z - 0.9).
-    gain.locator(".u-over").hover()
-    expect(gain.locator(".readout")).to_contain_text("Hz")
-    decibels, lower, upper, hz = map(
-        float, re.findall(r"-?[\d.]+(?:e-\d+)?", gain.locator(".readout").inner_text())
-    )
+    for _ in range(20):  # A live update can move the plot from under the pointer.
+        gain.locator(".u-over").hover()
+        if "Hz" in (readout := gain.locator(".readout").inner_text()):
+            break
+        page.wait_for_timeout(100)
+    decibels, lower, upper, hz = map(float, re.findall(r"-?[\d.]+(?:e-\d+)?", readout))
     assert decibels == pytest.approx(20 * np.log10(abs(0.1 / (np.exp(0.2j * np.pi * hz) - 0.9))), abs=2)
     assert lower < decibels < upper
 
