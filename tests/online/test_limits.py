@@ -138,9 +138,9 @@ def test_blocks_keep_output_limits_over_all_that_is_queued(case):
     assert 0.6 * limit < np.abs(trace.y).max() <= limit
 
 
-@pytest.mark.parametrize("seed", [10, 35, 55, 102, 104, 146])
+@pytest.mark.parametrize("seed", [10, 35, 55, 102, 104, 146, 5051, 5184, 5251])
 def test_awkward_rigs_stay_inside(seed):
-    """Exact data, and resonances that swing back from the side without a limit."""
+    """Exact data, and resonances that swing back from the side with more room, or without a limit."""
     assert 0.5 < awkward_run(seed).max() <= 1
 
 

@@ -19,6 +19,7 @@ FIRST_AMPLITUDE = 0.002
 GROWTH_POWER = 1.4
 LOWEST_CEILING = 0.1
 PROBE_USAGE = 0.35  # Without a model, the outputs may use this share of their room.
+LEAST_ROOM = 0.25  # Of the wider side's, so that a rig that rests on one limit can still be probed.
 MISTRUSTED = 0.15
 EXPLAINED = 3.5  # Standard deviations of an audit's error that noise accounts for.
 
@@ -70,14 +71,18 @@ def _audit(rig: Rig, model: Model, command: Floats, y: Floats) -> float:
 
 @kernel
 def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
-    now = rig.now[0]
+    now, ready = rig.now[0], model.now[0].ready
     span = model.reach + 2 * now.lead  # What a block shows must be remembered until the next is planned.
     memory = 1 - 1 / span
     usage = amplitude = 0.0
     for o in rig.limited:
         swing = abs(y[o] - rig.sensors[o].level)
         if not math.isnan(swing) and swing > 0:
-            usage = max(usage, swing / max(room_toward(rig, o, y[o]), swing))
+            room = room_toward(rig, o, y[o])
+            if not ready:  # Nothing says yet that it will not swing back as far.
+                opposite = room_toward(rig, o, 2 * rig.sensors[o].level - y[o])
+                room = min(room, max(opposite, LEAST_ROOM * room))
+            usage = max(usage, swing / max(room, swing))
     for i in range(len(command)):
         full = max(rig.span_high[i] - rig.rest[i], rig.rest[i] - rig.span_low[i])
         amplitude = max(amplitude, abs(command[i] - rig.rest[i]) / full)
@@ -87,7 +92,6 @@ def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
     error = _audit(rig, model, command, y)
     now.mistrust, now.last_error = max(memory**2 * now.mistrust, min(error, now.last_error)), error
 
-    ready = model.now[0].ready
     if ready and now.ceiling < 2 * now.usage + LOWEST_CEILING:
         now.ceiling *= 1 + 5 / span
     now.ceiling = max(min(now.ceiling, 1 - 3 * now.mistrust), LOWEST_CEILING)
@@ -99,7 +103,10 @@ def earn(rig: Rig, model: Model, command: Floats, y: Floats) -> None:
     # An input that was held back must not catch up faster than a slow plant can show its effect.
     creep = 1 + GROWTH_POWER / (now.observed + 2) + 1 / model.reach
     grown = now.probe * (creep if probing or not ready else 1.0)
-    now.probe = min(grown, unproven, now.amplitude * min(3.0, PROBE_USAGE / max(now.usage, 1e-9)))
+    headroom = PROBE_USAGE / max(now.usage, 1e-9)
+    if not ready and headroom < 1:  # A ringing rig adds each new probe to the swing that it has.
+        headroom **= 2
+    now.probe = min(grown, unproven, now.amplitude * min(3.0, headroom))
     for i in range(len(command)):
         actuator, proven = rig.actuators[i], ready > 0
         for n in range(len(rig.limited)):
