@@ -93,13 +93,17 @@ def _is_run(first: Any) -> bool:
     return np.ndim(first) > 0
 
 
-def _table(key: str, value: Any) -> Floats:
+def real_numbers(key: str, value: Any) -> Floats:
     try:
         if np.iscomplexobj(value):
             raise TypeError
-        table = np.asarray(value, dtype=np.float64)
+        return np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
         raise InvalidInputError(f"{key} must hold real numbers, in rows of equal length.") from None
+
+
+def _table(key: str, value: Any) -> Floats:
+    table = real_numbers(key, value)
     if table.ndim not in (1, 2) or len(table) == 0:
         raise InvalidInputError(
             f"{key} has shape {table.shape}. Give (samples,) or (samples, channels), "

@@ -17,6 +17,7 @@ from excite.session import Session
 from excite.status import Status
 from excite.stream import Stream
 from excite.transport import Transport, resource, to_json
+from excite_solvers.arguments import real_numbers
 from excite_solvers.config import Input, Output
 from excite_solvers.errors import InvalidInputError
 from excite_solvers.online.messages import checked_row, checked_rows
@@ -132,8 +133,5 @@ class RemoteSession(Session):
 
 def _row(key: str, value: ArrayLike, channels: Sequence[Input | Output]) -> Floats:
     """Take what a local session takes. A row of the right shape is left for the server to check."""
-    try:
-        row = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
-    except (TypeError, ValueError, OverflowError):
-        return checked_row(key, value, channels)
+    row = real_numbers(key, value)
     return row if row.shape == (len(channels),) else checked_row(key, value, channels)

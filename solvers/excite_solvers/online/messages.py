@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from excite_solvers.arguments import real_numbers
 from excite_solvers.config import Input, Output
 from excite_solvers.errors import InvalidInputError, TooLargeError
 from excite_solvers.schema import LARGEST_VALUE, Floats
@@ -26,14 +27,14 @@ def checked_count(key: str, value: Any, most: int) -> int:
 
 
 def checked_row(key: str, value: Any, channels: Sequence[Input | Output]) -> Floats:
-    row = np.atleast_1d(_numbers(key, [] if value is None else value))
+    row = np.atleast_1d(_numbers(key, value))
     if row.shape != (len(channels),):
         raise InvalidInputError(f"{key} must hold {_each(channels)}; it has shape {row.shape}.")
     return _in_range(key, row, channels)
 
 
 def checked_rows(key: str, value: Any, channels: Sequence[Input | Output]) -> Floats:
-    rows = _numbers(key, [] if value is None else value)
+    rows = _numbers(key, value)
     if rows.ndim == 1 and (len(channels) == 1 or len(rows) == 0):
         rows = rows.reshape(len(rows), len(channels))
     if rows.ndim != 2 or rows.shape[1] != len(channels):
@@ -47,12 +48,7 @@ def checked_rows(key: str, value: Any, channels: Sequence[Input | Output]) -> Fl
 
 
 def _numbers(key: str, value: Any) -> Floats:
-    try:
-        if np.iscomplexobj(value):
-            raise TypeError
-        return np.array(value, dtype=np.float64, order="C")
-    except (TypeError, ValueError, OverflowError):
-        raise InvalidInputError(f"{key} must hold real numbers, in rows of equal length.") from None
+    return real_numbers(key, [] if value is None else value).copy()
 
 
 def _each(channels: Sequence[Input | Output]) -> str:
