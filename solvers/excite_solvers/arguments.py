@@ -97,7 +97,7 @@ def real_numbers(key: str, value: Any) -> Floats:
     try:
         if np.iscomplexobj(value):
             raise TypeError
-        return np.asarray(value, dtype=np.float64)
+        return np.asarray(_unmasked(value), dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
         raise InvalidInputError(f"{key} must hold real numbers, in rows of equal length.") from None
 

@@ -93,6 +93,17 @@ def test_a_complex_value_is_refused_and_not_cut_to_its_real_part(create):
     assert session.samples().seq.tolist() == [0]
 
 
+def test_a_masked_value_is_missing(create):
+    steps, blocks, hidden = create(lag_config()), create(lag_config()), np.ma.array([-9.0], mask=True)
+    steps.step([0.0])
+    steps.step(hidden)
+    steps.step([0.25], applied=hidden)
+    np.testing.assert_array_equal(steps.samples().y[:, 0], [0.0, np.nan, 0.25])
+    assert np.isnan(steps.samples().u[1, 0])
+    blocks.block([np.zeros(1), hidden], np.zeros((2, 1)), next=1)
+    np.testing.assert_array_equal(blocks.samples().y[:, 0], [0.0, np.nan])
+
+
 def test_shapes_are_judged_alike_everywhere(create):
     session = create(lag_config())
     session.step(0.25)

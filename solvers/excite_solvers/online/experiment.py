@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.ma import MaskedArray
 
 from excite_solvers.config import SessionConfig
 from excite_solvers.errors import InvalidInputError, SequenceError, TooLargeError, WriterError
@@ -217,6 +218,8 @@ class Experiment:
 
     def _fill(self, y: Any, applied: Any) -> bool:
         """Copy a step into the kernel's message. False leaves it to the full checks."""
+        if isinstance(y, MaskedArray) or isinstance(applied, MaskedArray):
+            return False
         try:
             if len(y) != len(self._y) or (self.config.mode == "dither" and applied is None):
                 return False
